@@ -87,22 +87,22 @@ impl FolderComparison<'_> {
     }
 
     fn compare(&mut self, path: Vec<u8>) -> ControlFlow<()> {
-        let places = self.roots.map(|root| match &path[..] {
+        let paths = self.roots.map(|root| match &path[..] {
             [] => root.to_owned(),
             [_slash, relative @ ..] => root.join(OsStr::from_bytes(relative)),
         });
-        match self.on_both(&places, FolderItem::at) {
+        match self.on_both(&paths, FolderItem::at) {
             Some([FolderItem::Folder(first), FolderItem::Folder(second)]) => {
                 if first.zip(second).is_none_or(|pair| self.met.insert(pair.into()))
-                    && let Some(names) = self.on_both(&places, names_in)
+                    && let Some(names) = self.on_both(&paths, names_in)
                 {
                     self.levels.push((path, pair_by_name(names.map(Vec::into_iter))));
                 }
                 Continue(())
             }
-            Some([FolderItem::Hdf5, FolderItem::Hdf5]) => self.compare_hdf5(&path, &places),
+            Some([FolderItem::Hdf5, FolderItem::Hdf5]) => self.compare_hdf5(&path, &paths),
             Some([FolderItem::Plain(first), FolderItem::Plain(second)]) => {
-                let names = places.each_ref().map(|place| printable(place.as_os_str().as_bytes()));
+                let names = paths.each_ref().map(|path| printable(path.as_os_str().as_bytes()));
                 bytes::compare(&printable(&path), &[first, second], &names, &self.findings)
             }
             Some(entries) => match entries.map(FolderItem::into_words) {
@@ -113,8 +113,8 @@ impl FolderComparison<'_> {
         }
     }
 
-    fn compare_hdf5(&self, path: &[u8], places: &Both<PathBuf>) -> ControlFlow<()> {
-        let open = |side: usize| Side::open(&places[side], self.objects[side], self.runtime);
+    fn compare_hdf5(&self, path: &[u8], paths: &Both<PathBuf>) -> ControlFlow<()> {
+        let open = |side: usize| Side::open(&paths[side], self.objects[side], self.runtime);
         let opened = [0, 1].map(|side| open(side).map_err(|error| self.findings.fail(&error)));
         let [Ok(first), Ok(second)] = opened else { return Continue(()) };
         // An excluded path applies inside every file, and also as a path from the folders.
@@ -127,12 +127,12 @@ impl FolderComparison<'_> {
     /// A failure is reported with its path.
     fn on_both<T>(
         &self,
-        places: &Both<PathBuf>,
+        paths: &Both<PathBuf>,
         get: impl Fn(&Arc<Servers>, &Path) -> Result<T>,
     ) -> Option<Both<T>> {
-        let [first, second] = places.each_ref().map(|place| {
-            let name = || printable(place.as_os_str().as_bytes());
-            get(&self.runtime.store().servers, place)
+        let [first, second] = paths.each_ref().map(|path| {
+            let name = || printable(path.as_os_str().as_bytes());
+            get(&self.runtime.store().servers, path)
                 .map_err(|error| self.findings.fail(&error.about(name())))
                 .ok()
         });
@@ -149,20 +149,20 @@ fn names_in(servers: &Arc<Servers>, folder: &Path) -> Result<Vec<(Vec<u8>, ())>>
 }
 
 impl FolderItem {
-    fn at(servers: &Arc<Servers>, place: &Path) -> Result<Self> {
-        if is_url(place) {
-            return Ok(match Resource::at(servers, place)?.find()? {
+    fn at(servers: &Arc<Servers>, path: &Path) -> Result<Self> {
+        if is_url(path) {
+            return Ok(match Resource::at(servers, path)?.find()? {
                 Resolved::Folder => Self::Folder(None),
                 Resolved::Object(object) if object.is_hdf5()? => Self::Hdf5,
                 Resolved::Object(object) => Self::Plain(PlainFile::Remote(object)),
             });
         }
-        let metadata = match place.metadata() {
+        let metadata = match path.metadata() {
             Ok(metadata) => metadata,
             Err(error) => {
                 let is_broken =
                     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP | libc::ENOTDIR));
-                let target = place.read_link().ok().filter(|_| is_broken).ok_or(error)?;
+                let target = path.read_link().ok().filter(|_| is_broken).ok_or(error)?;
                 return Ok(Self::Other(format!(
                     "broken link to {}",
                     printable(target.as_os_str().as_bytes())
@@ -172,7 +172,7 @@ impl FolderItem {
         Ok(match metadata.file_type() {
             kind if kind.is_dir() => Self::Folder(Some((metadata.dev(), metadata.ino()))),
             kind if kind.is_file() => {
-                let file = File::open(place)?;
+                let file = File::open(path)?;
                 let stamp = file.metadata()?.into();
                 if Superblock::find(&file)?.is_some() {
                     Self::Hdf5

@@ -39,22 +39,22 @@ struct Round {
 
 impl Round {
     /// Postpones the rest of a tile if it is past the horizon.
-    fn admit(&mut self, place: Position) -> ControlFlow<()> {
-        if self.horizon.is_none_or(|horizon| place < horizon) {
+    fn admit(&mut self, position: Position) -> ControlFlow<()> {
+        if self.horizon.is_none_or(|horizon| position < horizon) {
             return Continue(());
         }
-        self.postpone(place);
+        self.postpone(position);
         Break(())
     }
 
-    fn postpone(&mut self, place: Position) {
-        let resumption = self.postponed.entry(place.tile).or_insert(place);
-        *resumption = place.min(*resumption);
+    fn postpone(&mut self, position: Position) {
+        let resumption = self.postponed.entry(position.tile).or_insert(position);
+        *resumption = position.min(*resumption);
     }
 
-    fn keep(&mut self, place: Position, rows: &str, most: u64) {
+    fn keep(&mut self, position: Position, rows: &str, most: u64) {
         self.bytes += rows.len() + ROW_OVERHEAD;
-        self.kept.push((place, rows.into()));
+        self.kept.push((position, rows.into()));
         while (self.kept.len() as u64 > most || (self.bytes > MAX_BYTES && self.kept.len() > 1))
             && let Some((latest, rows)) = self.kept.pop()
         {
@@ -73,14 +73,14 @@ impl Arrays<'_> {
         while left > 0 && !pending.is_empty() {
             let mut round = Round::default();
             pending.sort_unstable();
-            for &place in &pending {
-                if round.admit(place).is_continue() {
-                    self.gather(&tiles.extent(place.tile), place, &buffers, &mut round, left)?;
+            for &position in &pending {
+                if round.admit(position).is_continue() {
+                    self.gather(&tiles.extent(position.tile), position, &buffers, &mut round, left)?;
                 }
             }
             pending = round.postponed.into_values().collect();
             let mut kept = round.kept.into_vec();
-            kept.sort_unstable_by_key(|(place, _)| *place);
+            kept.sort_unstable_by_key(|(position, _)| *position);
             let rows = kept.iter().flat_map(|(_, rows)| rows.lines()).take(left as usize);
             if self.listener.rows(&mut rows.inspect(|_| left -= 1)).is_break() {
                 return Ok(Break(()));
@@ -107,11 +107,11 @@ impl Arrays<'_> {
             {
                 let in_tile = first + n as u64;
                 let (index, in_array) = self.locate(tile, in_tile);
-                let place = Position { in_array, in_tile, ..from };
-                round.admit(place)?;
+                let position = Position { in_array, in_tile, ..from };
+                round.admit(position)?;
                 rows.clear();
                 matching.write_rows(matching.slice(values, n..n + 1), &mut text::index(&index), &mut rows);
-                round.keep(place, &rows, most);
+                round.keep(position, &rows, most);
             }
             Continue(())
         });

@@ -35,7 +35,7 @@ pub(super) fn change(
     check_editable(id)?;
     // Fails if the object has been removed, as a new object may have its address by now.
     editor.transaction.object(id)?;
-    let outcome = editor.keep(|hooks| work(hooks, id.address()));
+    let outcome = editor.with_hooks(|hooks| work(hooks, id.address()));
     outcome.map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
 }
 
@@ -46,12 +46,13 @@ pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8
 
 /// Announces a manifest's types for the attributes that are [copied](set_copied) next.
 pub(super) fn expect(editor: &Editor, id: ObjectId, manifest: Option<&Manifest>) -> Result<()> {
-    manifest.map_or(Ok(()), |it| editor.keep(|hooks| hooks.for_copy().expect(id.address(), &it.attributes)))
+    manifest
+        .map_or(Ok(()), |it| editor.with_hooks(|hooks| hooks.for_copy().expect(id.address(), &it.attributes)))
 }
 
 /// Fails if an attribute whose type a copy has announced has not been set.
 pub(super) fn check_expected(editor: &Editor, id: ObjectId) -> Result<()> {
-    match editor.keep(|hooks| hooks.missing_attribute(id.address()))? {
+    match editor.with_hooks(|hooks| hooks.missing_attribute(id.address()))? {
         Some(name) => {
             Err(Error::io(format!("the copy lacks attribute {}, which was lost on its way", lossy(&name))))
         }
@@ -67,9 +68,9 @@ pub(super) fn types_of(editor: &Editor, id: ObjectId) -> Result<Vec<AttributeTyp
 }
 
 /// Gives an object the attributes that were set as xattrs on its staging file, before it existed.
-pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Staging) -> Result<()> {
-    expect(editor, id, stage.manifest.as_ref())?;
-    stage.xattrs.iter().try_for_each(|(name, value)| match XattrName::parse(name) {
+pub(super) fn set_staged(editor: &Editor, id: ObjectId, staging: &Staging) -> Result<()> {
+    expect(editor, id, staging.manifest.as_ref())?;
+    staging.xattrs.iter().try_for_each(|(name, value)| match XattrName::parse(name) {
         Some(XattrName::Attribute(shown)) => {
             set_copied(editor, id, &real_name(&editor.transaction.object(id)?, shown)?, value)
         }
@@ -129,7 +130,7 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
 /// bookkeeping (such as `DIMENSION_LIST`) stays where that of `from` would be wrong for it.
 pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result<()> {
     let names = editor.transaction.object(from)?.attribute_names()?;
-    let is_kept = |name: &[u8]| editor.keep(|hooks| hooks.is_kept(to.address(), name));
+    let is_kept = |name: &[u8]| editor.with_hooks(|hooks| hooks.is_kept(to.address(), name));
     for name in editor.transaction.object(to)?.attribute_names()? {
         if !names.contains(&name) && !is_kept(&name)? {
             remove(editor, to, &name)?;

@@ -41,7 +41,7 @@ pub fn restore(editor: &Editor, slot: &DirSlot, backup: &Backup) -> Result<Role>
             group.move_link(&backup.name, &group, &slot.name)?;
             editor.transaction.copy_dataset(object.id, owner, &backup.name)?;
             let copy = group.child(&backup.name)?.address;
-            editor.keep(|hooks| {
+            editor.with_hooks(|hooks| {
                 hooks.moved(object.id.address(), &aside, &group_path.path_to(&slot.name))?;
                 hooks.copied(object.id.address(), copy, aside)
             })?;

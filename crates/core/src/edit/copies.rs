@@ -17,12 +17,13 @@ pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32
     let manifest = Manifest::parse(text)?;
     match (&subject.role, subject.role.attribute_owner()) {
         (Role::Import(..) | Role::Attribute(..), _) => {
-            subject.for_each_stage(|stage| stage.manifest = Some(manifest.clone()));
+            subject.for_each_staging(|staging| staging.manifest = Some(manifest.clone()));
         }
         (_, Some(id)) => {
             check_editable(id)?;
-            editor
-                .keep(|hooks| hooks.for_process(process, true).expect(id.address(), &manifest.attributes))?;
+            editor.with_hooks(|hooks| {
+                hooks.for_process(process, true).expect(id.address(), &manifest.attributes)
+            })?;
             describe(editor, subject, id, &manifest)?;
             editor.transaction.finish()?;
         }
@@ -68,7 +69,7 @@ fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Man
             }
             None => return Ok(()),
         };
-    subject.fail_stages(Error::io(format!("the dataset that is there {difference}; remove it first")))
+    subject.fail_staged(Error::io(format!("the dataset that is there {difference}; remove it first")))
 }
 
 fn enum_names(datatype: &Datatype) -> Vec<(&[u8], i128)> {

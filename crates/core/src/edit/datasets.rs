@@ -37,14 +37,14 @@ pub fn create_only_plain(editor: &Editor, group: &GroupPath, name: &[u8]) -> Res
 }
 
 /// Makes a plain file that holds what is staged.
-pub fn create_plain_from(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -> Result<()> {
-    if stage.len() >= WORTH_A_COMMIT {
+pub fn create_plain_from(editor: &Editor, group: &GroupPath, name: &[u8], staging: &Staging) -> Result<()> {
+    if staging.len() >= WORTH_A_COMMIT {
         editor.transaction.make_durable()?;
     }
     let new = DatasetSpec::plan_plain(&editor.options.filters);
     let grow_and_fill = |object, dataset: &Arc<Dataset>| {
         give_time(editor, object)?;
-        dataset.resize(&[stage.len()]).and_then(|()| fill(dataset, stage, editor.order()))
+        dataset.resize(&[staging.len()]).and_then(|()| fill(dataset, staging, editor.order()))
     };
     add(editor, group, name, &new, None, grow_and_fill).map(drop)
 }
@@ -61,10 +61,10 @@ pub fn add(
     let transaction = editor.transaction;
     let mut new = new.clone();
     if let (Some(old), None) = (old, &new.exact_type) {
-        new.fill = editor.keep(|hooks| hooks.fill_value(old.address(), &new.datatype))?;
+        new.fill = editor.with_hooks(|hooks| hooks.fill_value(old.address(), &new.datatype))?;
     }
     let (object, dataset) = transaction.create_dataset(group.id(), &new)?;
-    editor.keep(|hooks| hooks.created(object.id.address(), group.path_to(name)))?;
+    editor.with_hooks(|hooks| hooks.created(object.id.address(), group.path_to(name)))?;
     transaction.edit_data(object.id)?;
     if let Some(old) = old {
         transaction.object(old)?.copy_attributes(dataset.handle().object())?;
@@ -74,7 +74,7 @@ pub fn add(
     dataset.flush()?;
     dataset.check_stored()?;
     if let Some(old) = old {
-        editor.keep(|hooks| hooks.replacing(old.address(), object.id.address()))?;
+        editor.with_hooks(|hooks| hooks.replacing(old.address(), object.id.address()))?;
         (editor.drop_cached)();
         transaction.unlink(group.id(), name)?;
     }
@@ -97,7 +97,7 @@ pub fn add_named_type(
     let named = transaction.create_named_type(group.id(), name, encoded)?.id;
     file.copy_attributes(&transaction.object(named)?)?;
     let path = group.path_to(name);
-    editor.keep(|hooks| {
+    editor.with_hooks(|hooks| {
         hooks.created(named.address(), path.clone())?;
         hooks.take_over_notes(old.address(), named.address());
         hooks.moved(named.address(), &path, &path)
@@ -108,7 +108,7 @@ pub fn add_named_type(
 /// name.
 pub fn is_bound(editor: &Editor, link: &Link, dataset: ObjectStat) -> Result<bool> {
     Ok(is_linked(link, dataset)
-        || editor.keep(|hooks| hooks.is_tied(dataset.id.address()))?
+        || editor.with_hooks(|hooks| hooks.is_tied(dataset.id.address()))?
         || editor.is_referenced(dataset.id)?)
 }
 

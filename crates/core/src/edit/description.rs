@@ -167,10 +167,10 @@ impl DatasetSpec {
             .filter(fits)
             .map(|chunks| chunks.iter().zip(&room).map(|(side, most)| *side.min(most)).collect());
         let chunks: Option<Vec<u64>> = chunks.or_else(|| {
-            let reach: Vec<u64> = (0..shape.len())
+            let extent: Vec<u64> = (0..shape.len())
                 .map(|axis| if axis == 0 { room[0].min(CHUNK) } else { shape[axis] })
                 .collect();
-            let tiles = Grid::of_tiles(&reach, &vec![1; shape.len()], CHUNK / element);
+            let tiles = Grid::of_tiles(&extent, &vec![1; shape.len()], CHUNK / element);
             tiles.filter(|_| !filters.is_empty() || space != fixed).map(|tiles| tiles.chunk().to_vec())
         });
         let chunking = chunks.filter(|_| !shape.is_empty() && !room.contains(&0)).map(|shape| Chunking {

@@ -77,13 +77,13 @@ impl Subject<'_> {
     }
 
     /// Calls `change` with the new content that each writer has staged.
-    pub(super) fn for_each_stage(&self, change: impl Fn(&mut Staging)) {
-        self.writers.iter().for_each(|writer| writer.state().stage.iter_mut().for_each(&change));
+    pub(super) fn for_each_staging(&self, change: impl Fn(&mut Staging)) {
+        self.writers.iter().for_each(|writer| writer.state().staging.iter_mut().for_each(&change));
     }
 
     /// Prevents all staged content from being applied, and returns the error.
-    pub(super) fn fail_stages(&self, error: Error) -> Result<()> {
-        self.for_each_stage(|stage| drop(stage.fail(error.clone())));
+    pub(super) fn fail_staged(&self, error: Error) -> Result<()> {
+        self.for_each_staging(|staging| drop(staging.fail(error.clone())));
         Err(error)
     }
 }
@@ -100,13 +100,13 @@ impl Editor<'_> {
 
     /// Runs `work` with a [`HookCtx`], which keeps the attributes of netCDF, PyTables and dimension scales
     /// consistent in this transaction.
-    pub(super) fn keep<T>(&self, work: impl FnOnce(&HookCtx) -> Result<T>) -> Result<T> {
+    pub(super) fn with_hooks<T>(&self, work: impl FnOnce(&HookCtx) -> Result<T>) -> Result<T> {
         work(&HookCtx::new(self.transaction, &self.edits().hook_state))
     }
 
     pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
         *self.edits().revisions.entry(dataset).or_default() += 1;
-        self.keep(|hooks| hooks.data_changed(dataset.address()))
+        self.with_hooks(|hooks| hooks.data_changed(dataset.address()))
     }
 
     /// A number that changes whenever this file's content does.
@@ -195,7 +195,7 @@ impl Editor<'_> {
         if let Some(LinkTarget::Hard(address)) = handle.link(name)?
             && let Header { kind: Kind::Dataset, links: 1, .. } = handle.child(name)?
         {
-            self.keep(|hooks| hooks.removing(address, path))?;
+            self.with_hooks(|hooks| hooks.removing(address, path))?;
         }
         (self.drop_cached)();
         self.transaction.unlink(group, name)

@@ -21,11 +21,11 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
         return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.epoch(), None));
     }
     if let Role::Import(_, _, ImportKind::Imported(_)) = subject.role {
-        let stage = begin_import(editor, &(subject.slot)()?, mode)?;
-        return Ok(Writer::new(mode, editor.transaction.epoch(), Some(stage)));
+        let staging = begin_import(editor, &(subject.slot)()?, mode)?;
+        return Ok(Writer::new(mode, editor.transaction.epoch(), Some(staging)));
     }
-    let starts_anew = mode.truncate || !(mode.read || mode.append);
-    if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
+    let starts_empty = mode.truncate || !(mode.read || mode.append);
+    if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_empty) {
         let slot = (subject.slot)()?;
         datasets::create_plain(editor, &*editor.group(&slot)?, &slot.name)?;
         editor.transaction.finish()?;
@@ -53,9 +53,9 @@ pub fn create(editor: &Editor, slot: &DirSlot, mode: Mode, process: u32) -> Resu
         holds: backup.as_ref().map_or(Ok(Operand::Absent), |backup| editor.operand(&backup.role))?,
         is_parsed: import::is_parsed(editor, slot)?,
     };
-    let stage = match (intent::decide(EditRequest::Create(destination))?, backup) {
+    let staging = match (intent::decide(EditRequest::Create(destination))?, backup) {
         (Intent::Replace, Some(backup)) => {
-            Some(replace::new_stage(editor, backup::restore(editor, slot, &backup)?)?)
+            Some(replace::new_staging(editor, backup::restore(editor, slot, &backup)?)?)
         }
         (Intent::Import, _) => Some(begin_import(editor, slot, mode)?),
         (Intent::NewAttribute, _) if is_swap_file(&slot.name) => {
@@ -66,20 +66,20 @@ pub fn create(editor: &Editor, slot: &DirSlot, mode: Mode, process: u32) -> Resu
             attributes::change(editor, owner, &slot.name, |hooks, object| {
                 hooks.reserve_attribute(object, &slot.name)
             })?;
-            let mut stage = replace::new_stage(editor, Role::Attribute(owner, slot.name.clone()))?;
-            stage.is_new_attribute = true;
+            let mut staging = replace::new_staging(editor, Role::Attribute(owner, slot.name.clone()))?;
+            staging.is_new_attribute = true;
             if mode.append {
-                stage.basis = Some(Basis { revision: editor.revision(&stage.goal)?, len: 0 });
+                staging.basis = Some(Basis { revision: editor.revision(&staging.goal)?, len: 0 });
             }
-            Some(stage)
+            Some(staging)
         }
         _ => datasets::create_only_plain(editor, &*editor.group(slot)?, &slot.name).map(|_| None)?,
     };
-    let entry = match &stage {
-        Some(stage @ Staging { goal: Role::Import(..), .. }) => stage.arriving(),
+    let entry = match &staging {
+        Some(staging @ Staging { goal: Role::Import(..), .. }) => staging.arriving(),
         _ => editor.lookup(slot)?,
     };
-    Ok((entry, Writer::new(mode, editor.transaction.epoch(), stage)))
+    Ok((entry, Writer::new(mode, editor.transaction.epoch(), staging)))
 }
 
 fn begin_import(editor: &Editor, slot: &DirSlot, mode: Mode) -> Result<Staging> {
@@ -87,7 +87,7 @@ fn begin_import(editor: &Editor, slot: &DirSlot, mode: Mode) -> Result<Staging> 
         Role::Import(_, _, ImportKind::Imported(Existing::Replace)) if mode.append => {
             Err(Error::invalid("a file here replaces all that was there; to add rows, use .import.append/"))
         }
-        goal => replace::new_stage(editor, goal),
+        goal => replace::new_staging(editor, goal),
     }
 }
 
@@ -107,18 +107,18 @@ fn check_epoch(editor: &Editor, writer: &Writer) -> Result<()> {
 }
 
 /// A staging file that starts with the first `keep` bytes of the present content.
-fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Staging> {
+fn begin_staging(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Staging> {
     let goal = match (intent, &subject.role) {
         (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.slot)()?)?,
         (_, role) => role.clone(),
     };
-    let mut stage = replace::new_stage(editor, goal)?;
+    let mut staging = replace::new_staging(editor, goal)?;
     if keep > 0 {
-        stage.raw_numbers = None;
-        stage.fill_from(&*editor.content(&subject.role)?, keep)?;
-        stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
+        staging.raw_numbers = None;
+        staging.fill_from(&*editor.content(&subject.role)?, keep)?;
+        staging.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: staging.len() });
     }
-    Ok(stage)
+    Ok(staging)
 }
 
 /// For a write that [`Writer::write_staged`] has not taken. Without an offset it appends.
@@ -141,9 +141,9 @@ pub fn write(
     }
     // Appended lines are staged without the old content, unless this descriptor could read that back.
     let is_addition = offset.is_none() && !writer.mode.read && has_a_row_a_line(editor, &subject.role)?;
-    let mut stage = begin_stage(editor, subject, intent, if is_addition { 0 } else { u64::MAX })?;
-    stage.is_addition = is_addition;
-    writer.state().stage.get_or_insert(stage);
+    let mut staging = begin_staging(editor, subject, intent, if is_addition { 0 } else { u64::MAX })?;
+    staging.is_addition = is_addition;
+    writer.state().staging.get_or_insert(staging);
     writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
 }
 
@@ -180,8 +180,8 @@ fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
 pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
     check_epoch(editor, writer)?;
     let mut state = writer.state();
-    let Some(stage) = &mut state.stage else { return Ok(()) };
-    values::check_start(editor, stage).map_err(|error| stage.fail(error))
+    let Some(staging) = &mut state.staging else { return Ok(()) };
+    values::check_start(editor, staging).map_err(|error| staging.fail(error))
 }
 
 /// Sets the file's size. If that begins a replacement, it is applied at once without a `writer`, and
@@ -189,7 +189,7 @@ pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
 pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
     if let Some(writer) = writer {
         check_epoch(editor, writer)?;
-        settle(editor, subject, writer, |stage| stage.is_addition)?;
+        settle(editor, subject, writer, |staging| staging.is_addition)?;
     }
     let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
     let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
@@ -197,11 +197,11 @@ pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>,
     if intent == Intent::Resize {
         return in_place::resize(editor, &subject.role, size);
     }
-    let mut stage = begin_stage(editor, subject, intent, size)?;
-    stage.resize(size)?;
+    let mut staging = begin_staging(editor, subject, intent, size)?;
+    staging.resize(size)?;
     match writer {
-        Some(writer) => writer.state().stage = Some(stage),
-        None => apply(editor, subject, &mut stage)?,
+        Some(writer) => writer.state().staging = Some(staging),
+        None => apply(editor, subject, &mut staging)?,
     }
     Ok(())
 }
@@ -218,34 +218,34 @@ pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
     }
 }
 
-fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Staging) -> Result<()> {
-    replace::apply(editor, stage)?;
+fn apply(editor: &Editor, subject: &mut Subject, staging: &mut Staging) -> Result<()> {
+    replace::apply(editor, staging)?;
     editor.transaction.finish()?;
-    stage.applied();
+    staging.applied();
     // The name now leads to a new dataset. That is not so in `.import/`, whose files vanish once imported.
-    if matches!(stage.goal, Role::Import(_, _, ImportKind::Npy)) {
+    if matches!(staging.goal, Role::Import(_, _, ImportKind::Npy)) {
         editor.renew(subject)?;
     }
-    stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
+    staging.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: staging.len() });
     Ok(())
 }
 
 /// Prevents staged content that is based on an earlier revision from undoing what others have written since. What
 /// was only appended goes after the present content instead.
-fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Staging) -> Result<()> {
-    let Some(basis) = stage.basis else { return Ok(()) };
+fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, staging: &mut Staging) -> Result<()> {
+    let Some(basis) = staging.basis else { return Ok(()) };
     if basis.revision == editor.revision(&subject.role)? {
         return Ok(());
     }
-    if !mode.append || stage.is_addition || stage.len() <= basis.len {
+    if !mode.append || staging.is_addition || staging.len() <= basis.len {
         return Err(Error::new(
             ErrorKind::Stale,
             "another program has changed it since this one began to write",
         ));
     }
-    let mut present = begin_stage(editor, subject, editor.write_intent(&subject.role)?, u64::MAX)?;
-    present.append_from(stage, basis.len)?;
-    *stage = present;
+    let mut present = begin_staging(editor, subject, editor.write_intent(&subject.role)?, u64::MAX)?;
+    present.append_from(staging, basis.len)?;
+    *staging = present;
     Ok(())
 }
 
@@ -257,17 +257,17 @@ fn settle(
     due: impl Fn(&Staging) -> bool,
 ) -> Result<()> {
     let mut state = writer.state();
-    let Some(stage) = state.stage.as_mut().filter(|stage| stage.is_pending() && due(stage)) else {
+    let Some(staging) = state.staging.as_mut().filter(|staging| staging.is_pending() && due(staging)) else {
         return Ok(());
     };
     check_epoch(editor, writer)?;
-    catch_up(editor, subject, writer.mode, stage)?;
-    apply(editor, subject, stage)?;
+    catch_up(editor, subject, writer.mode, staging)?;
+    apply(editor, subject, staging)?;
     // The staging file is dropped if later writes can do without it: they append further lines, or go in place.
-    let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
+    let added = if staging.is_addition && staging.ends_with_newline() { staging.len() } else { 0 };
     state.last_addition = added;
     if added > 0 || editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
-        state.stage = None;
+        state.staging = None;
     }
     Ok(())
 }
@@ -279,7 +279,7 @@ pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<
     check_not_abandoned(writer)?;
     // Empty content is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
     // is written.
-    settle(editor, subject, writer, |stage| !stage.is_untouched())?;
+    settle(editor, subject, writer, |staging| !staging.is_untouched())?;
     match subject.role {
         _ if subject.is_being_written() => Ok(()),
         Role::Dataset(object) if editor.edits().tails.contains_key(&object.id) => Err(partial_row()),
@@ -297,7 +297,7 @@ fn check_not_abandoned(writer: &Writer) -> Result<()> {
 /// `close`.
 pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
     // An import waits for `close`, as half a table would pass for a whole one.
-    settle(editor, subject, writer, |stage| !stage.is_untouched() && !stage.is_import())
+    settle(editor, subject, writer, |staging| !staging.is_untouched() && !staging.is_import())
 }
 
 /// Runs after the last `close`, so its errors reach only the log and the mount's exit status.
@@ -308,17 +308,23 @@ pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Resul
     }
     check_not_abandoned(writer)?;
     // `numpy.savetxt` empties a file and closes it, before it opens it again to write.
-    let is_only_emptied = |stage: &Staging| stage.is_text_of_array() && stage.is_untouched();
-    if writer.state().stage.as_ref().is_some_and(is_only_emptied) {
+    let is_only_emptied = |staging: &Staging| staging.is_text_of_array() && staging.is_untouched();
+    if writer.state().staging.as_ref().is_some_and(is_only_emptied) {
         log::warn!("{}: nothing was written, so its values stay", editor.transaction.subject());
     }
-    settle(editor, subject, writer, |stage| !is_only_emptied(stage))
+    settle(editor, subject, writer, |staging| !is_only_emptied(staging))
 }
 
 /// After [`release`] has failed: removes an attribute that exists only because its file was created.
 pub fn discard(editor: &Editor, writer: &Writer) -> Result<()> {
     check_epoch(editor, writer)?;
-    match writer.state().stage.as_ref().filter(|stage| stage.is_unborn_attribute()).map(|stage| &stage.goal) {
+    match writer
+        .state()
+        .staging
+        .as_ref()
+        .filter(|staging| staging.is_placeholder_attribute())
+        .map(|staging| &staging.goal)
+    {
         Some(Role::Attribute(id, name)) => attributes::remove(editor, *id, name),
         _ => Ok(()),
     }

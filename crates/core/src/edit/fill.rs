@@ -21,8 +21,8 @@ pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
 }
 
 /// The array in a staged `.npy`, if all of it is there.
-pub fn complete_array(stage: &Staging) -> Result<Arc<dyn Array>> {
-    let file = stage.file()?;
+pub fn complete_array(staging: &Staging) -> Result<Arc<dyn Array>> {
+    let file = staging.file()?;
     Ok(view::NpyHeader::of_whole_file(file)?.array(file.clone()))
 }
 
@@ -47,11 +47,11 @@ pub fn transfer(
 }
 
 /// Gives `take` whole lines of staged text, some megabytes at a time.
-fn for_each_batch_of_lines(stage: &Staging, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+fn for_each_batch_of_lines(staging: &Staging, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (mut offset, mut length) = (0, TILE);
-    while offset < stage.len() {
-        let text = stage.read(offset, length as usize)?;
-        let at_end = offset + text.len() as u64 == stage.len();
+    while offset < staging.len() {
+        let text = staging.read(offset, length as usize)?;
+        let at_end = offset + text.len() as u64 == staging.len();
         match if at_end { Some(text.len()) } else { memchr::memrchr(b'\n', &text).map(|last| last + 1) } {
             Some(end) => {
                 take(&text[..end])?;
@@ -64,9 +64,9 @@ fn for_each_batch_of_lines(stage: &Staging, mut take: impl FnMut(&[u8]) -> Resul
     Ok(())
 }
 
-pub fn count_lines(stage: &Staging) -> Result<u64> {
+pub fn count_lines(staging: &Staging) -> Result<u64> {
     let mut count = 0;
-    for_each_batch_of_lines(stage, |lines| {
+    for_each_batch_of_lines(staging, |lines| {
         count += lines.split_inclusive(|&byte| byte == b'\n').count() as u64;
         Ok(())
     })?;
@@ -88,20 +88,20 @@ pub fn is_one_value(datatype: &Datatype, shape: &[u64]) -> bool {
 
 /// Writes staged content to a dataset of exactly that size. The content is what the dataset's own file shows: raw
 /// bytes, or lines of strings or of JSON.
-pub fn fill(dataset: &Arc<Dataset>, stage: &Staging, order: ByteOrder) -> Result<()> {
+pub fn fill(dataset: &Arc<Dataset>, staging: &Staging, order: ByteOrder) -> Result<()> {
     let array = dataset.array();
     let (datatype, shape) = (array.datatype(), array.shape());
     if matches!((&datatype.class, shape), (Class::Text { .. }, [])) {
-        let mut text = stage.read(0, datatype.size)?;
+        let mut text = staging.read(0, datatype.size)?;
         text.resize(datatype.size, 0);
         return dataset.write_elements(&Hyperslab::default(), &text.into());
     }
     if !datatype.is_variable() {
-        let source = view::raw_file_array(stage.file()?.clone(), datatype.clone(), shape.to_vec(), order);
+        let source = view::raw_file_array(staging.file()?.clone(), datatype.clone(), shape.to_vec(), order);
         return transfer(&*source, &array.tiling(), |slab, elements| dataset.write_elements(slab, elements));
     }
     if is_one_value(datatype, shape) {
-        let mut value = stage.read(0, stage.len() as usize)?;
+        let mut value = staging.read(0, staging.len() as usize)?;
         if let Class::Sequence(base) = &datatype.class {
             if !value.len().is_multiple_of(base.size) {
                 return Err(Error::invalid(format!(
@@ -117,14 +117,14 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Staging, order: ByteOrder) -> Result
         return dataset.write_elements(&Hyperslab::default(), &element);
     }
     match datatype.unfolded().1.class {
-        Class::VarText => fill_lines(&*view::unfold(array), stage, 0),
-        _ => fill_lines(&*array, stage, 0),
+        Class::VarText => fill_lines(&*view::unfold(array), staging, 0),
+        _ => fill_lines(&*array, staging, 0),
     }
 }
 
 /// Writes staged lines to an array of variable-length data, from its element `first` on.
-pub fn fill_lines(array: &dyn Array, stage: &Staging, mut first: u64) -> Result<()> {
-    for_each_batch_of_lines(stage, |lines| {
+pub fn fill_lines(array: &dyn Array, staging: &Staging, mut first: u64) -> Result<()> {
+    for_each_batch_of_lines(staging, |lines| {
         let elements = match array.datatype().class {
             Class::VarText => view::parse_lines(lines)?,
             _ => view::parse_json_lines(lines, array.datatype())?,

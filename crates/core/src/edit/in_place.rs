@@ -70,7 +70,7 @@ pub fn has_tail(editor: &Editor, role: &Role) -> bool {
 /// Grows a dataset to `size` bytes, which are whole rows, and writes its tail and `data`. If a write fails,
 /// the old size is restored.
 fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data: &[u8]) -> Result<()> {
-    editor.keep(|hooks| hooks.growing(id.address()))?;
+    editor.with_hooks(|hooks| hooks.growing(id.address()))?;
     let dataset = editor.transaction.edit_rows(id)?;
     let rows = Rows::in_bytes(&dataset);
     dataset.resize(&rows.shape_for(size))?;

@@ -292,7 +292,7 @@ mod tests {
 
     #[test]
     fn descriptions() {
-        for (operand, aspect, facts, expected) in [
+        for (operand, aspect, state, expected) in [
             (Plain, Aspect::Dtype, "", Ok(Retype)),
             (Plain, Aspect::Shape, "unchanged", Ok(Retype)),
             (Dataset(Fixed), Aspect::Shape, "", Ok(Resize)),
@@ -309,9 +309,9 @@ mod tests {
         ] {
             let describing = Describing {
                 aspect,
-                is_unchanged: facts == "unchanged",
-                is_being_replaced: facts == "being replaced",
-                was_plain: facts == "was plain",
+                is_unchanged: state == "unchanged",
+                is_being_replaced: state == "being replaced",
+                was_plain: state == "was plain",
             };
             check(EditRequest::Describe(operand, describing), expected);
         }

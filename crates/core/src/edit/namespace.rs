@@ -64,7 +64,7 @@ pub fn make_directory(editor: &Editor, slot: &DirSlot, mode: u16) -> Result<()> 
 pub(super) fn add_group(editor: &Editor, parent: &GroupPath, name: &[u8]) -> Result<ObjectId> {
     editor.transaction.create_group(parent.id(), name)?;
     let address = editor.transaction.group(parent.id())?.child(name)?.address;
-    editor.keep(|hooks| hooks.created(address, parent.path_to(name)))?;
+    editor.with_hooks(|hooks| hooks.created(address, parent.path_to(name)))?;
     Ok(editor.transaction.id_at(address))
 }
 
@@ -77,7 +77,9 @@ pub fn link(editor: &Editor, original: &Role, slot: &DirSlot) -> Result<()> {
     let group = group_for_new(editor, slot)?;
     match original {
         Role::Dataset(object) | Role::Datatype(object) if object.id.is_in_main_file() => {
-            editor.keep(|hooks| hooks.check_link(Some(object.id.address()), &group.path_to(&slot.name)))?;
+            editor.with_hooks(|hooks| {
+                hooks.check_link(Some(object.id.address()), &group.path_to(&slot.name))
+            })?;
             let object = editor.transaction.edit(object.id)?;
             editor.transaction.edit_links(group.id())?.link_hard(&slot.name, &object)
         }
@@ -97,7 +99,7 @@ pub fn symlink(editor: &Editor, slot: &DirSlot, text: &[u8]) -> Result<()> {
     let path = path.ok_or_else(|| Error::refused("the symlink would lead out of the HDF5 file"))?;
     let found = editor.transaction.resolve(&group.found, &path).ok().map(|found| found.object.id);
     let address = found.filter(|id| id.is_in_main_file()).map(|id| id.address());
-    editor.keep(|hooks| hooks.check_link(address, &group.path_to(&slot.name)))?;
+    editor.with_hooks(|hooks| hooks.check_link(address, &group.path_to(&slot.name)))?;
     editor.transaction.edit_links(group.id())?.link_soft(&slot.name, &path)
 }
 

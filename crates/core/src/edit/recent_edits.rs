@@ -29,7 +29,7 @@ pub struct RecentEdits {
     displaced: VecDeque<Displaced>,
     pub(super) hook_state: RefCell<HookState>,
     /// The most recently saved first.
-    pub(super) drafts: VecDeque<SavedAttribute>,
+    pub(super) saved_attributes: VecDeque<SavedAttribute>,
 }
 
 /// A new attribute that does not read back as it was saved, such as `1.50`. `sed -i` and editors save to a

@@ -71,26 +71,26 @@ pub fn rename(editor: &Editor, from: &DirSlot, to: &DirSlot, may_replace: bool, 
             }
         },
     };
-    let mut stage = replace::new_stage(editor, goal)?;
+    let mut staging = replace::new_staging(editor, goal)?;
     // A twin's bytes have come with their type.
-    stage.raw_numbers.take_if(|_| moved == Moved::Twin);
+    staging.raw_numbers.take_if(|_| moved == Moved::Twin);
     match &source {
-        Role::Attribute(id, name) => saved_text::stage_attribute(editor, *id, name, &mut stage)?,
-        _ => stage.fill_from(&*editor.content(&source)?, u64::MAX)?,
+        Role::Attribute(id, name) => saved_text::stage_attribute(editor, *id, name, &mut staging)?,
+        _ => staging.fill_from(&*editor.content(&source)?, u64::MAX)?,
     }
-    save(editor, &source, moved, from, stage)
+    save(editor, &source, moved, from, staging)
 }
 
 /// For an editor that renames a text view to a backup before it saves. A view cannot move, so it stays, and
 /// the backup is a plain file with its text.
 fn copy_view(editor: &Editor, view: &Role, to: &DirSlot) -> Result<()> {
-    let mut stage = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
-    stage.fill_from(&*editor.content(view)?, u64::MAX)?;
+    let mut staging = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
+    staging.fill_from(&*editor.content(view)?, u64::MAX)?;
     let group = editor.group(to)?;
     if let Some(link) = tree::link_named(editor.transaction, &group, &to.name)? {
         evict(editor, &group, &link, false)?;
     }
-    datasets::create_plain_from(editor, &group, &to.name, &stage)
+    datasets::create_plain_from(editor, &group, &to.name, &staging)
 }
 
 fn is_same(one: &Role, other: &Role) -> bool {
@@ -137,7 +137,7 @@ fn moved(
         (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
             // A dimension scale that is in use cannot be swapped for a new dataset, so a longer copy counts
             // as its twin too, and is written in place.
-            let keeps_its_place = editor.keep(|hooks| hooks.is_tied(other.id.address()))?;
+            let keeps_its_place = editor.with_hooks(|hooks| hooks.is_tied(other.id.address()))?;
             let space = editor.transaction.dataset(other.id)?.space();
             let one = editor.transaction.dataset(one.id)?.array();
             let other = editor.transaction.dataset(other.id)?.array();
@@ -163,29 +163,29 @@ fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
 }
 
 /// Applies the staged copy of the source's content, and removes the source.
-fn save(editor: &Editor, source: &Role, moved: Moved, from: &DirSlot, mut stage: Staging) -> Result<()> {
+fn save(editor: &Editor, source: &Role, moved: Moved, from: &DirSlot, mut staging: Staging) -> Result<()> {
     let transaction = editor.transaction;
     if let Role::Attribute(id, name) = source {
-        replace::apply(editor, &stage)?;
+        replace::apply(editor, &staging)?;
         return attributes::remove(editor, *id, name);
     }
     let id = source.object().ok_or(Error::not_found())?;
     let group = editor.group(from)?;
     let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::not_found())?;
-    if let Role::Import(..) = stage.goal {
+    if let Role::Import(..) = staging.goal {
         for name in transaction.object(id)?.attribute_names()? {
             let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
-            stage.xattrs.push((xattr::xattr_name(&name), value));
+            staging.xattrs.push((xattr::xattr_name(&name), value));
         }
         let manifest = editor.edits().described.get(&id).and_then(|it| it.manifest.clone());
         if let Some(manifest) = manifest {
-            stage.manifest = Some(Manifest { attributes: attributes::types_of(editor, id)?, ..manifest });
+            staging.manifest = Some(Manifest { attributes: attributes::types_of(editor, id)?, ..manifest });
         }
-        let noted = editor.keep(|hooks| Ok(hooks.noted_attributes(id.address())))?;
-        stage.xattrs.extend(noted.into_iter().map(|(name, value)| (xattr::xattr_name(&name), value)));
+        let noted = editor.with_hooks(|hooks| Ok(hooks.noted_attributes(id.address())))?;
+        staging.xattrs.extend(noted.into_iter().map(|(name, value)| (xattr::xattr_name(&name), value)));
     }
-    replace::apply(editor, &stage)?;
-    if let (Moved::Twin, Role::Dataset(kept)) = (moved, &stage.goal) {
+    replace::apply(editor, &staging)?;
+    if let (Moved::Twin, Role::Dataset(kept)) = (moved, &staging.goal) {
         attributes::take_over(editor, id, kept.id)?;
     }
     editor.remove_link(&group, &link.name)
@@ -212,7 +212,7 @@ fn move_link(editor: &Editor, source: &Role, from: &DirSlot, to: &DirSlot, proce
         return Err(Error::quiet(ErrorKind::InvalidInput));
     }
     if let (LinkTarget::Hard(address), false) = (&link.target, stays_in_group) {
-        editor.keep(|hooks| hooks.check_move(*address, &to_group.path_to(name)))?;
+        editor.with_hooks(|hooks| hooks.check_move(*address, &to_group.path_to(name)))?;
     }
     let replaced = tree::link_named(transaction, &to_group, name)?;
     match &replaced {
@@ -230,8 +230,9 @@ fn move_link(editor: &Editor, source: &Role, from: &DirSlot, to: &DirSlot, proce
         name,
     )?;
     if let (LinkTarget::Hard(address), false) = (&link.target, is_group) {
-        editor
-            .keep(|hooks| hooks.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name)))?;
+        editor.with_hooks(|hooks| {
+            hooks.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name))
+        })?;
     }
     if let (Role::Dataset(object), LinkTarget::Hard(_), true) = (source, &link.target, stays_in_group)
         && matches!(editor.operand(source), Ok(Operand::Dataset(_)))

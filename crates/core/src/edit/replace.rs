@@ -18,7 +18,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Class;
 
-pub fn new_stage(editor: &Editor, goal: Role) -> Result<Staging> {
+pub fn new_staging(editor: &Editor, goal: Role) -> Result<Staging> {
     let limit = match &goal {
         Role::Attribute(..) => MAX_VALUE,
         Role::Array(_, Format::Raw) => editor.content(&goal)?.size(),
@@ -30,29 +30,29 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Staging> {
         _ => u64::MAX,
     };
     let raw_numbers = RawNumbers::of(editor, &goal)?;
-    let mut stage = Staging::new(goal, editor.temporary_file()?, limit);
-    stage.raw_numbers = raw_numbers;
-    Ok(stage)
+    let mut staging = Staging::new(goal, editor.temporary_file()?, limit);
+    staging.raw_numbers = raw_numbers;
+    Ok(staging)
 }
 
 /// Writes staged content to its goal. The caller finishes the transaction.
-pub fn apply(editor: &Editor, stage: &Staging) -> Result<()> {
-    stage.file()?;
+pub fn apply(editor: &Editor, staging: &Staging) -> Result<()> {
+    staging.file()?;
     editor.transaction.check_room()?;
     // Text may have come in writes that were too short to recognise as text.
-    if let Some(raw) = stage.raw_numbers {
-        raw.check(&stage.read(0, SAMPLE + 1)?)?;
+    if let Some(raw) = staging.raw_numbers {
+        raw.check(&staging.read(0, SAMPLE + 1)?)?;
     }
-    match &stage.goal {
-        Role::Attribute(id, name) => saved_text::apply_to_attribute(editor, *id, name, stage),
-        Role::Import(group, name, arrival) => import::apply(editor, group, name, *arrival, stage),
-        Role::Dataset(object) => replace_dataset(editor, object.id, stage),
+    match &staging.goal {
+        Role::Attribute(id, name) => saved_text::apply_to_attribute(editor, *id, name, staging),
+        Role::Import(group, name, kind) => import::apply(editor, group, name, *kind, staging),
+        Role::Dataset(object) => replace_dataset(editor, object.id, staging),
         Role::Array(recipe, format @ (Format::Csv | Format::Tsv | Format::Json)) => {
-            values::apply(editor, recipe, *format, stage)
+            values::apply(editor, recipe, *format, staging)
         }
         Role::Array(recipe, format) => {
             let array = view::slice(recipe.array(editor.scope)?, b"...")?;
-            let source = values_for_part(editor, &*array, *format, stage)?;
+            let source = values_for_part(editor, &*array, *format, staging)?;
             editor.transaction.make_durable()?;
             editor.transaction.edit_data(recipe.object)?;
             transfer(&*source, &array.tiling(), |slab, elements| array.write(slab, &elements.bytes))?;
@@ -67,10 +67,10 @@ fn values_for_part(
     editor: &Editor,
     part: &dyn Array,
     format: Format,
-    stage: &Staging,
+    staging: &Staging,
 ) -> Result<Arc<dyn Array>> {
     if format == Format::Npy {
-        let source = complete_array(stage)?;
+        let source = complete_array(staging)?;
         if same_type(&*source, part) && source.shape() == part.shape() {
             return Ok(source);
         }
@@ -80,36 +80,36 @@ fn values_for_part(
             part.shape()
         )));
     }
-    let size = editor.content(&stage.goal)?.size();
-    if stage.len() != size {
+    let size = editor.content(&staging.goal)?.size();
+    if staging.len() != size {
         return Err(Error::invalid(format!(
             "the new content is short: it has {} of {size} bytes",
-            stage.len()
+            staging.len()
         )));
     }
     Ok(view::raw_file_array(
-        stage.file()?.clone(),
+        staging.file()?.clone(),
         part.datatype().clone(),
         part.shape().to_vec(),
         editor.order(),
     ))
 }
 
-fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Staging) -> Result<()> {
+fn replace_dataset(editor: &Editor, id: ObjectId, staging: &Staging) -> Result<()> {
     let dataset = editor.transaction.dataset(id)?;
-    let first = stage.first(element_count(dataset.array().shape()));
-    let trimmed = saved_text::trim_lines(editor, &*dataset.array(), stage)?;
-    let stage = trimmed.as_ref().unwrap_or(stage);
+    let first = staging.first(element_count(dataset.array().shape()));
+    let trimmed = saved_text::trim_lines(editor, &*dataset.array(), staging)?;
+    let staging = trimmed.as_ref().unwrap_or(staging);
     let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
         (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),
-        (Class::VarText, _) => Rows::of(&dataset, 1).shape_after(first + count_lines(stage)?, "lines")?,
-        _ => Rows::in_bytes(&dataset).shape_after(stage.len(), "bytes")?,
+        (Class::VarText, _) => Rows::of(&dataset, 1).shape_after(first + count_lines(staging)?, "lines")?,
+        _ => Rows::in_bytes(&dataset).shape_after(staging.len(), "bytes")?,
     };
     editor.transaction.make_durable()?;
     resize_if_needed(&*editor.transaction.edit_data(id)?, &shape)?;
     match first {
-        0 => fill(&dataset, stage, editor.order())?,
-        _ => fill_lines(&*dataset.array(), stage, first)?,
+        0 => fill(&dataset, staging, editor.order())?,
+        _ => fill_lines(&*dataset.array(), staging, first)?,
     }
     editor.data_changed(id)
 }

@@ -37,7 +37,7 @@ pub fn set_xattr(
     match (&subject.role, name) {
         (_, XattrName::Manifest) => copies::receive(editor, subject, value, setter.process),
         (Role::Import(..), _) => {
-            subject.for_each_stage(|stage| stage.xattrs.push((full_name.into(), value.into())));
+            subject.for_each_staging(|staging| staging.xattrs.push((full_name.into(), value.into())));
             Ok(())
         }
         (_, XattrName::Property(which)) => set_property(editor, subject, which, value),
@@ -100,7 +100,7 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
             }
             let present = present.unwrap_or_default();
             let cause = format!("the new content is {}, and the dataset is {present}", lossy(value));
-            subject.fail_stages(Error::invalid(cause))
+            subject.fail_staged(Error::invalid(cause))
         }
     }
 }
@@ -150,7 +150,7 @@ pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: Ob
             "its bytes do not fit the type and shape that were copied with them, so it is a plain file",
         ));
     }
-    editor.keep(|hooks| {
+    editor.with_hooks(|hooks| {
         hooks.stays_plain(id.address());
         Ok(())
     })
@@ -200,11 +200,11 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Da
         return Ok(false);
     }
     if is_plain(&dataset) && is_still_plain {
-        return editor.keep(|hooks| hooks.typed(id.address())).map(|()| false);
+        return editor.with_hooks(|hooks| hooks.typed(id.address())).map(|()| false);
     }
-    let mut stage = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
-    stage.fill_from(&*content, size)?;
-    if new.datatype.is_variable() && !has_its_values(&new, &stage)? {
+    let mut staging = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
+    staging.fill_from(&*content, size)?;
+    if new.datatype.is_variable() && !has_its_values(&new, &staging)? {
         return Ok(false);
     }
     let (group, name) = only_link(editor, subject, id)?;
@@ -212,8 +212,8 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Da
         transaction.make_durable()?;
     }
     let object =
-        datasets::add(editor, &group, &name, &new, Some(id), |_, dataset| fill(dataset, &stage, order))?;
-    editor.keep(|hooks| hooks.typed(object.id.address()))?;
+        datasets::add(editor, &group, &name, &new, Some(id), |_, dataset| fill(dataset, &staging, order))?;
+    editor.with_hooks(|hooks| hooks.typed(object.id.address()))?;
     transaction.finish()?;
     let mut edits = editor.edits();
     edits.described.remove(&id);
@@ -223,12 +223,12 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Da
 }
 
 /// Whether the staged content has as many variable-length values as the dataset takes.
-fn has_its_values(new: &NewDataset, stage: &Staging) -> Result<bool> {
+fn has_its_values(new: &NewDataset, staging: &Staging) -> Result<bool> {
     if is_one_value(&new.datatype, &new.space.shape) {
-        return Ok(stage.len() <= MAX_VALUE);
+        return Ok(staging.len() <= MAX_VALUE);
     }
     // The strings of an array datatype have a line each.
     let (inner, element) = new.datatype.unfolded();
     let lines_each = if element.class == Class::VarText { element_count(&inner) } else { 1 };
-    Ok(count_lines(stage)? == element_count(&new.space.shape).saturating_mul(lines_each))
+    Ok(count_lines(staging)? == element_count(&new.space.shape).saturating_mul(lines_each))
 }

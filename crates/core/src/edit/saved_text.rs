@@ -13,38 +13,38 @@ use h5fs_base::error::Result;
 use h5fs_base::model::{AttributeType, Class};
 
 const BLOCK: usize = 4 << 20;
-const MAX_DRAFTS: usize = 16;
-const MAX_DRAFT: usize = 1 << 20;
+const MAX_SAVED_ATTRIBUTES: usize = 16;
+const MAX_SAVED_LEN: usize = 1 << 20;
 
 /// Gives an attribute the value that was saved in its file.
-pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Staging) -> Result<()> {
-    let saved = stage.read(0, stage.len() as usize)?;
-    if let Some([exact]) = stage.manifest.as_ref().map(|manifest| &manifest.attributes[..]) {
+pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], staging: &Staging) -> Result<()> {
+    let saved = staging.read(0, staging.len() as usize)?;
+    if let Some([exact]) = staging.manifest.as_ref().map(|manifest| &manifest.attributes[..]) {
         return attributes::change(editor, owner, name, |hooks, object| {
             let hooks = hooks.for_copy();
             hooks.expect(object, &[AttributeType { name: name.to_vec(), ..exact.clone() }])?;
-            match stage.is_new_attribute {
+            match staging.is_new_attribute {
                 true => hooks.fill_attribute(object, name, &saved),
                 false => hooks.set_attribute(object, name, &saved),
             }
         });
     }
-    let value = meant_value(editor, owner, name, stage, &saved)?;
-    if !stage.is_new_attribute {
+    let value = meant_value(editor, owner, name, staging, &saved)?;
+    if !staging.is_new_attribute {
         return attributes::change(editor, owner, name, |hooks, object| {
             hooks.set_attribute(object, name, &value)
         });
     }
-    attributes::change(editor, owner, name, |hooks, object| match stage.is_copy {
+    attributes::change(editor, owner, name, |hooks, object| match staging.is_copy {
         true => hooks.for_copy().fill_attribute(object, name, &value),
         false => hooks.fill_attribute(object, name, &value),
     })?;
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
-    let drafts = &mut editor.edits().drafts;
-    drafts.retain(|draft| draft.owner != owner || draft.name != name);
-    if shown != saved && saved.len() <= MAX_DRAFT {
-        drafts.push_front(SavedAttribute { owner, name: name.to_vec(), saved, shown });
-        drafts.truncate(MAX_DRAFTS);
+    let saved_attributes = &mut editor.edits().saved_attributes;
+    saved_attributes.retain(|it| it.owner != owner || it.name != name);
+    if shown != saved && saved.len() <= MAX_SAVED_LEN {
+        saved_attributes.push_front(SavedAttribute { owner, name: name.to_vec(), saved, shown });
+        saved_attributes.truncate(MAX_SAVED_ATTRIBUTES);
     }
     Ok(())
 }
@@ -53,15 +53,15 @@ fn meant_value(
     editor: &Editor,
     owner: ObjectId,
     name: &[u8],
-    stage: &Staging,
+    staging: &Staging,
     saved: &[u8],
 ) -> Result<Vec<u8>> {
-    let form = editor.transaction.object(owner)?.attribute_form(name)?.filter(|_| !stage.is_new_attribute);
+    let form = editor.transaction.object(owner)?.attribute_form(name)?.filter(|_| !staging.is_new_attribute);
     let is_text = match &form {
         Some((datatype, _)) => !matches!(datatype.class, Class::Opaque { .. }),
         None => str::from_utf8(saved).is_ok() && !saved.contains(&0),
     };
-    if stage.is_copy || !is_text {
+    if staging.is_copy || !is_text {
         return Ok(saved.to_vec());
     }
     let present = if form.is_some() { attribute_bytes(editor.transaction, owner, name)? } else { None };
@@ -86,31 +86,30 @@ fn is_being_read(editor: &Editor, is_original: impl Fn(&Role) -> bool) -> bool {
 }
 
 /// Stages the value of an attribute that is renamed over another.
-pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mut Staging) -> Result<()> {
+pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], staging: &mut Staging) -> Result<()> {
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
-    let drafts = &editor.edits().drafts;
-    let draft =
-        drafts.iter().find(|draft| draft.owner == owner && draft.name == name && draft.shown == shown);
-    stage.is_copy = draft.is_none();
-    stage.write(0, draft.map_or(&shown, |draft| &draft.saved))
+    let saved_attributes = &editor.edits().saved_attributes;
+    let it = saved_attributes.iter().find(|it| it.owner == owner && it.name == name && it.shown == shown);
+    staging.is_copy = it.is_none();
+    staging.write(0, it.map_or(&shown, |it| &it.saved))
 }
 
 /// A copy of staged lines without the CRs and byte-order mark that a Windows editor has added. `None` if
 /// there are none. The strings being replaced, `present`, show whether such characters are part of the
 /// values.
-pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Staging) -> Result<Option<Staging>> {
-    if stage.is_copy || present.datatype().class != Class::VarText || present.shape().is_empty() {
+pub fn trim_lines(editor: &Editor, present: &dyn Array, staging: &Staging) -> Result<Option<Staging>> {
+    if staging.is_copy || present.datatype().class != Class::VarText || present.shape().is_empty() {
         return Ok(None);
     }
-    let has_mark = stage.read(0, BYTE_ORDER_MARK.len())? == BYTE_ORDER_MARK;
-    let (windows, unix) = count_endings(stage)?;
+    let has_mark = staging.read(0, BYTE_ORDER_MARK.len())? == BYTE_ORDER_MARK;
+    let (windows, unix) = count_endings(staging)?;
     let is_original = |role: &Role| match role {
-        Role::Dataset(object) if Some(object.id) != stage.goal.object() => {
+        Role::Dataset(object) if Some(object.id) != staging.goal.object() => {
             editor
                 .transaction
                 .dataset(object.id)
                 .is_ok_and(|it| it.handle().datatype().class == Class::VarText)
-                && editor.content(role).is_ok_and(|content| content.size() == stage.len())
+                && editor.content(role).is_ok_and(|content| content.size() == staging.len())
         }
         _ => false,
     };
@@ -127,11 +126,11 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Staging) -> Resu
         Ok(())
     })?;
     // The CRs were added if no old string ends in one, or if all lines now do and only some strings did.
-    let has_added_returns = returns == 0 || (unix == 0 && !stage.is_addition && returns < count);
+    let has_added_returns = returns == 0 || (unix == 0 && !staging.is_addition && returns < count);
     let start = if has_mark && !marked { BYTE_ORDER_MARK.len() as u64 } else { 0 };
-    let mut trimmed = Staging::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
-    for offset in (start..stage.len()).step_by(BLOCK) {
-        let block = stage.read(offset, BLOCK + 1)?;
+    let mut trimmed = Staging::new(staging.goal.clone(), editor.temporary_file()?, u64::MAX);
+    for offset in (start..staging.len()).step_by(BLOCK) {
+        let block = staging.read(offset, BLOCK + 1)?;
         let is_kept = |&at: &usize| !has_added_returns || !block[at..].starts_with(b"\r\n");
         let kept: Vec<u8> = (0..block.len().min(BLOCK)).filter(is_kept).map(|at| block[at]).collect();
         trimmed.write(trimmed.len(), &kept)?;
@@ -140,11 +139,11 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Staging) -> Resu
 }
 
 /// How many lines of a text end in CR LF, and how many in LF alone.
-fn count_endings(stage: &Staging) -> Result<(u64, u64)> {
+fn count_endings(staging: &Staging) -> Result<(u64, u64)> {
     let (mut windows, mut unix) = (0, 0);
     let mut before_block = None;
-    for offset in (0..stage.len()).step_by(BLOCK) {
-        let block = stage.read(offset, BLOCK)?;
+    for offset in (0..staging.len()).step_by(BLOCK) {
+        let block = staging.read(offset, BLOCK)?;
         for at in memchr::memchr_iter(b'\n', &block) {
             match block[..at].last().copied().or(before_block) {
                 Some(b'\r') => windows += 1,

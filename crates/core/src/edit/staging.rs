@@ -137,7 +137,7 @@ impl Staging {
     }
 
     /// Whether the attribute exists only because its file was created.
-    pub fn is_unborn_attribute(&self) -> bool {
+    pub fn is_placeholder_attribute(&self) -> bool {
         self.is_new_attribute && !self.was_applied
     }
 
@@ -164,14 +164,14 @@ impl Staging {
                 self.fail(error)
             })?;
         }
-        self.change(end, |stage| {
-            stage.file.write_all_at(data, offset)?;
-            stage.len.fetch_max(end, Relaxed);
+        self.change(end, |staging| {
+            staging.file.write_all_at(data, offset)?;
+            staging.len.fetch_max(end, Relaxed);
             // The header is parsed as soon as it is whole, so that gigabytes of pickled objects are refused
             // at their first block.
-            if stage.header_so_far == Some(offset) {
-                stage.header_so_far =
-                    NpyHeader::parse(&stage.read(0, NpyHeader::MAX_LEN.min(end as usize))?)?
+            if staging.header_so_far == Some(offset) {
+                staging.header_so_far =
+                    NpyHeader::parse(&staging.read(0, NpyHeader::MAX_LEN.min(end as usize))?)?
                         .is_none()
                         .then_some(end);
             }
@@ -180,7 +180,7 @@ impl Staging {
     }
 
     pub fn resize(&mut self, len: u64) -> Result<()> {
-        self.change(len, |stage| Ok(stage.file.set_len(len).map(|()| stage.len.store(len, Relaxed))?))
+        self.change(len, |staging| Ok(staging.file.set_len(len).map(|()| staging.len.store(len, Relaxed))?))
     }
 
     fn change(&mut self, end: u64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {

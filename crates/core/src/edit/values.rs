@@ -55,11 +55,11 @@ impl Target {
     fn parse(
         &self,
         editor: &Editor,
-        stage: &Staging,
+        staging: &Staging,
         format: Format,
         mut take: impl FnMut(ElemRef) -> Result<()>,
     ) -> Result<u64> {
-        let text = Utf8File::new(stage.file()?.clone(), None, &|| editor.temporary_file())?;
+        let text = Utf8File::new(staging.file()?.clone(), None, &|| editor.temporary_file())?;
         let datatype = self.packer.as_ref().map_or(self.shown.datatype(), |packer| &packer.datatype);
         let most = self.rows.as_ref().map_or(self.count(), Rows::capacity);
         let mut old = InOrder::new(&*self.stored);
@@ -72,7 +72,7 @@ impl Target {
             packer.pack(value, old.get(index), &mut packed)?;
             take(ElemRef { datatype: self.stored.datatype(), bytes: &packed.bytes, heap: &packed.heap })
         };
-        let expected = Expected { present: &*self.shown, datatype, first: stage.first(self.count()), most };
+        let expected = Expected { present: &*self.shown, datatype, first: staging.first(self.count()), most };
         view::parse_values(text, format, expected, &mut pack)
     }
 
@@ -86,22 +86,22 @@ impl Target {
 }
 
 /// Fails if the text so far has an error that further text could not fix.
-pub fn check_start(editor: &Editor, stage: &Staging) -> Result<()> {
-    let Role::Array(recipe, format) = &stage.goal else { return Ok(()) };
-    match Target::of(editor, recipe)?.parse(editor, stage, *format, |_| Ok(())) {
+pub fn check_start(editor: &Editor, staging: &Staging) -> Result<()> {
+    let Role::Array(recipe, format) = &staging.goal else { return Ok(()) };
+    match Target::of(editor, recipe)?.parse(editor, staging, *format, |_| Ok(())) {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
         _ => Ok(()),
     }
 }
 
-pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, stage: &Staging) -> Result<()> {
+pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, staging: &Staging) -> Result<()> {
     let target = Target::of(editor, recipe)?;
     if let Some(name) = &recipe.attribute {
-        return apply_to_attribute(editor, recipe, name, &target, format, stage);
+        return apply_to_attribute(editor, recipe, name, &target, format, staging);
     }
-    let first = stage.first(target.count());
+    let first = staging.first(target.count());
     let mut spool = Spool::new(editor.temporary_file()?, target.stored.datatype().clone());
-    let end = target.parse(editor, stage, format, |value| spool.push(value)).map_err(as_invalid)?;
+    let end = target.parse(editor, staging, format, |value| spool.push(value)).map_err(as_invalid)?;
     let grown = target.grown(end)?;
     editor.transaction.make_durable()?;
     let dataset = editor.transaction.edit_data(recipe.object)?;
@@ -119,14 +119,14 @@ fn apply_to_attribute(
     name: &[u8],
     target: &Target,
     format: Format,
-    stage: &Staging,
+    staging: &Staging,
 ) -> Result<()> {
     let mut elements = Elements::default();
     let take = |value: ElemRef| {
         value.append_to(&mut elements);
         Ok(())
     };
-    target.parse(editor, stage, format, take).map_err(as_invalid)?;
+    target.parse(editor, staging, format, take).map_err(as_invalid)?;
     let value = InMemory {
         datatype: target.shown.datatype().clone(),
         shape: target.shown.shape().to_vec(),

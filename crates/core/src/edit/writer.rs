@@ -39,7 +39,7 @@ pub struct Writer {
 
 #[derive(Default)]
 pub(super) struct WriteState {
-    pub stage: Option<Staging>,
+    pub staging: Option<Staging>,
     /// Whether a `close` has come since the last write. The kernel reports the last close only later.
     pub is_closed: bool,
     /// Whether a process that had the descriptor has been killed since the last write.
@@ -55,8 +55,8 @@ pub(super) struct WriteState {
 }
 
 impl Writer {
-    pub(super) fn new(mode: Mode, epoch: u64, stage: Option<Staging>) -> Self {
-        Self { mode, epoch, state: Mutex::new(WriteState { stage, ..WriteState::default() }) }
+    pub(super) fn new(mode: Mode, epoch: u64, staging: Option<Staging>) -> Self {
+        Self { mode, epoch, state: Mutex::new(WriteState { staging, ..WriteState::default() }) }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, WriteState> {
@@ -65,7 +65,7 @@ impl Writer {
 
     /// Reads from the replacement under way, if there is one. Only its writer sees it until it is applied.
     pub fn read_staged(&self, offset: u64, len: usize) -> Option<Result<Vec<u8>>> {
-        self.state().stage.as_ref().map(|stage| stage.read(offset, len))
+        self.state().staging.as_ref().map(|staging| staging.read(offset, len))
     }
 
     /// Writes to the replacement under way, appending if there is no offset. `None` if there is no
@@ -75,21 +75,25 @@ impl Writer {
         state.is_closed = false;
         state.is_abandoned = false;
         state.last_thread = thread;
-        state.stage.as_mut().map(|stage| stage.write(offset.unwrap_or(stage.len()), data))
+        state.staging.as_mut().map(|staging| staging.write(offset.unwrap_or(staging.len()), data))
     }
 
     pub fn resize_staged(&self, size: u64) -> Option<Result<()>> {
-        self.state().stage.as_mut().filter(|stage| !stage.is_addition).map(|stage| stage.resize(size))
+        self.state()
+            .staging
+            .as_mut()
+            .filter(|staging| !staging.is_addition)
+            .map(|staging| staging.resize(size))
     }
 
     /// Whether `data`, which has just been written, is all of a short text for an array's values, and ends a row.
     /// Shells ignore what `close` returns, so this is the only time at which `echo` can get an error.
     pub fn has_text_to_check(&self, data: &[u8]) -> bool {
-        let is_all = |stage: &Staging| stage.is_text_of_array() && stage.len() == data.len() as u64;
+        let is_all = |staging: &Staging| staging.is_text_of_array() && staging.len() == data.len() as u64;
         // Within quotes, a line break ends no row.
         data.len() < MAX_CHECKED
             && data.ends_with(b"\n")
-            && self.state().stage.as_ref().is_some_and(is_all)
+            && self.state().staging.as_ref().is_some_and(is_all)
             && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
     }
 
@@ -97,13 +101,15 @@ impl Writer {
     /// exactly as written.
     pub fn verbatim_addition(&self) -> Option<u64> {
         let state = self.state();
-        let stage =
-            state.stage.as_ref().filter(|stage| stage.is_new_addition() && !stage.is_text_of_array())?;
-        let text = stage.read(0, MAX_MEASURED).ok().filter(|text| text.len() as u64 == stage.len())?;
+        let staging = state
+            .staging
+            .as_ref()
+            .filter(|staging| staging.is_new_addition() && !staging.is_text_of_array())?;
+        let text = staging.read(0, MAX_MEASURED).ok().filter(|text| text.len() as u64 == staging.len())?;
         let is_verbatim = text.ends_with(b"\n")
             && !text.starts_with(BYTE_ORDER_MARK)
             && memchr::memchr2(b'\\', b'\r', &text).is_none();
-        is_verbatim.then_some(stage.len())
+        is_verbatim.then_some(staging.len())
     }
 
     pub fn last_addition(&self) -> u64 {
@@ -112,7 +118,7 @@ impl Writer {
 
     /// Says that the new content is a copy, and not text that somebody has typed.
     pub fn mark_as_copy(&self) {
-        self.state().stage.iter_mut().for_each(|stage| stage.is_copy = true);
+        self.state().staging.iter_mut().for_each(|staging| staging.is_copy = true);
     }
 
     /// Where a write at `offset` goes: `None` to append. A page of a memory map goes to its offset even with
@@ -123,7 +129,7 @@ impl Writer {
 
     /// Whether there is new content that has not been applied.
     pub fn is_replacing(&self) -> bool {
-        self.state().stage.as_ref().is_some_and(Staging::is_pending)
+        self.state().staging.as_ref().is_some_and(Staging::is_pending)
     }
 
     /// The thread that made the latest write.
@@ -134,17 +140,18 @@ impl Writer {
     /// Whether the new content counts only as a whole, and so waits for the last `close`. What is appended does not.
     pub fn waits_for_last_close(&self) -> bool {
         let state = self.state();
-        let stage = state.stage.as_ref().filter(|stage| stage.is_pending() && !stage.is_untouched());
-        stage.is_some_and(|stage| stage.file().is_ok() && (stage.is_import() || !self.mode.append))
+        let staging =
+            state.staging.as_ref().filter(|staging| staging.is_pending() && !staging.is_untouched());
+        staging.is_some_and(|staging| staging.file().is_ok() && (staging.is_import() || !self.mode.append))
     }
 
     pub fn is_importing(&self) -> bool {
-        self.state().stage.as_ref().is_some_and(Staging::is_import)
+        self.state().staging.as_ref().is_some_and(Staging::is_import)
     }
 
     /// Whether it is an import to which nothing has been written.
     pub fn is_empty_import(&self) -> bool {
-        self.state().stage.as_ref().is_some_and(|stage| stage.is_import() && stage.is_untouched())
+        self.state().staging.as_ref().is_some_and(|staging| staging.is_import() && staging.is_untouched())
     }
 
     /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one,
@@ -153,23 +160,23 @@ impl Writer {
     pub fn abandon(&self, closer: Closer) {
         let mut state = self.state();
         state.is_abandoned |= !self.mode.append;
-        if let Some(stage) =
-            state.stage.as_mut().filter(|stage| closer == Closer::Writer || stage.is_import())
+        if let Some(staging) =
+            state.staging.as_mut().filter(|staging| closer == Closer::Writer || staging.is_import())
         {
-            stage.fail(killed());
+            staging.fail(killed());
         }
     }
 
     /// Fails the staged content after the program has been given `error`, so that no later `close` applies it after
     /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
     pub fn refuse(&self, error: &Error) {
-        if let Some(stage) = self
+        if let Some(staging) = self
             .state()
-            .stage
+            .staging
             .as_mut()
-            .filter(|stage| stage.is_pending() && error.kind() != ErrorKind::InvalidInput)
+            .filter(|staging| staging.is_pending() && error.kind() != ErrorKind::InvalidInput)
         {
-            stage.fail(error.clone());
+            staging.fail(error.clone());
         }
     }
 

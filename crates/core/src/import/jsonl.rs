@@ -274,20 +274,20 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
     let (whole, size) = (shape.clone(), datatype.size);
     Ok(Item::Dataset(Incoming::new(form, datatype, shape, starts.len() as u64, move |block, sink| {
         let first = starts.get(block as usize).ok_or_else(changed)? * element_count(&axes);
-        let mut run = Batcher::new(&whole, size, first, sink);
+        let mut batcher = Batcher::new(&whole, size, first, sink);
         each_value(&file, block, |value, _| {
-            let start = run.elements.bytes.len();
-            run.elements.bytes.resize(start + record.size, 0);
+            let start = batcher.elements.bytes.len();
+            batcher.elements.bytes.resize(start + record.size, 0);
             store(
                 value,
                 Some(&all),
                 &record,
                 &notation,
-                &mut run.elements.bytes[start..],
-                &mut run.elements.heap,
+                &mut batcher.elements.bytes[start..],
+                &mut batcher.elements.heap,
             )?;
-            run.pause()
+            batcher.pause()
         })?;
-        run.flush()
+        batcher.flush()
     })))
 }

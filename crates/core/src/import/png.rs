@@ -44,13 +44,13 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     });
     let (input, size) = (input.clone(), datatype.size);
     let incoming = Incoming::new(Form::Image, datatype, shape.clone(), 1, move |_, sink| {
-        let (mut reader, mut run) = (decoder(&input)?, Batcher::new(&shape, size, 0, sink));
+        let (mut reader, mut batcher) = (decoder(&input)?, Batcher::new(&shape, size, 0, sink));
         let mut take = |row: &[u8]| {
             if row.len() != row_bytes {
                 return Err(changed());
             }
-            pixels::unpack(row, bits, row_samples, Endian::Big, &mut run.elements.bytes);
-            run.pause()
+            pixels::unpack(row, bits, row_samples, Endian::Big, &mut batcher.elements.bytes);
+            batcher.pause()
         };
         if let Some(bytes) = whole {
             let mut image = zeroed(bytes)?;
@@ -61,7 +61,7 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
                 take(row.data())?;
             }
         }
-        run.flush()
+        batcher.flush()
     });
     Ok(Item::Dataset(Incoming { attributes: palette.into_iter().chain(transparency).collect(), ..incoming }))
 }

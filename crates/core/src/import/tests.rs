@@ -10,8 +10,8 @@ fn new_file(script: &str) -> Fixture {
 }
 
 /// Copies a file that the fixture's script has saved.
-fn copy(file: &Fixture, name: &str, inbox: &str) -> Result<()> {
-    file.write(&format!("{inbox}/{name}"), std::fs::read(file.beside(name)).unwrap())
+fn copy(file: &Fixture, name: &str, import_dir: &str) -> Result<()> {
+    file.write(&format!("{import_dir}/{name}"), std::fs::read(file.beside(name)).unwrap())
 }
 
 fn check_text(name: &str, text: &str, checks: &str) {

@@ -37,9 +37,9 @@ pub enum Reached {
 
 impl Reached {
     pub fn new(stored: &Stored, grid: &Grid) -> Self {
-        let Some(places) = stored.sparse() else { return Self::All(grid.count()) };
+        let Some(infos) = stored.sparse() else { return Self::All(grid.count()) };
         let mut numbers = BTreeSet::new();
-        for extent in places.iter().map(|place| stored.grid.extent(place.number)) {
+        for extent in infos.iter().map(|info| stored.grid.extent(info.number)) {
             let touched = grid.touched(&extent);
             numbers.extend((0..touched.count()).map(|n| touched.get(n).number));
         }
@@ -138,17 +138,17 @@ impl Rechunking<'_> {
     fn spill(&self) -> Result<Option<File>> {
         let Self { transfer, job, stored, tiles, .. } = self;
         let folder = transfer.draft.folder();
-        let room =
-            statvfs(folder).map_or(0, |vfd| vfd.blocks_available().saturating_mul(vfd.fragment_size()));
-        if room / 2 < job.bytes_of(&job.shape) {
+        let free =
+            statvfs(folder).map_or(0, |stats| stats.blocks_available().saturating_mul(stats.fragment_size()));
+        if free / 2 < job.bytes_of(&job.shape) {
             return Ok(None);
         }
         let spill = tempfile::tempfile_in(folder).map_err(about_spill)?;
         transfer.in_batches(stored.candidates(), stored.chunk_bytes(), |batch, scratch| {
-            let places = stored.among(batch.clone())?;
+            let infos = stored.among(batch.clone())?;
             let mut part = Vec::new();
-            stored.decode(&places, scratch, |n, elements, _| {
-                let extent = stored.grid.extent(places[n].number);
+            stored.decode(&infos, scratch, |n, elements, _| {
+                let extent = stored.grid.extent(infos[n].number);
                 let touched = tiles.touched(&extent);
                 (0..touched.count()).map(|n| touched.get(n)).try_for_each(|overlap| {
                     self.pack(
@@ -211,10 +211,10 @@ impl Rechunking<'_> {
             let overlaps: Vec<Overlap> = batch.map(|n| touched.get(n)).collect();
             let located =
                 stored.locate(&overlaps.iter().map(|overlap| overlap.number).collect::<Vec<_>>())?;
-            let (overlaps, places): (Vec<&Overlap>, Vec<_>) =
-                overlaps.iter().zip(located).filter_map(|(overlap, place)| Some((overlap, place?))).unzip();
+            let (overlaps, infos): (Vec<&Overlap>, Vec<_>) =
+                overlaps.iter().zip(located).filter_map(|(overlap, info)| Some((overlap, info?))).unzip();
             let Some(spill) = spill else {
-                return stored.decode(&places, scratch, |n, elements, _| {
+                return stored.decode(&infos, scratch, |n, elements, _| {
                     put(
                         elements,
                         Region { shape: stored.grid.chunk(), slab: &overlaps[n].in_chunk },

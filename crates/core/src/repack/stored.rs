@@ -28,7 +28,7 @@ pub struct Stored<'a> {
     file: &'a Arc<CatalogFile>,
     job: &'a Job,
     pub grid: Grid,
-    places: Places,
+    infos: Places,
     /// `None` for a dataset without chunks.
     dataset: Option<catalog::DatasetHandle>,
     /// `None` where libhdf5 has to decode.
@@ -49,13 +49,13 @@ impl<'a> Stored<'a> {
             Grid::new(&job.shape, &job.old_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
         let Some(chunking) = job.form.layout.chunking() else {
             let pipeline = Pipeline::new(&[]).filter(|_| file.vfd().is_some() && job.form.offset.is_some());
-            return Ok(Self { file, job, grid, places: Places::Pieces, dataset: None, pipeline });
+            return Ok(Self { file, job, grid, infos: Places::Pieces, dataset: None, pipeline });
         };
         let dataset = catalog::DatasetHandle::open(file, job.address)?;
         let written = job.form.written;
         let is_listed = written <= MAX_LISTED || written < grid.count() / SPARSE;
-        let places = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
-            Some(places) => Places::Listed(places),
+        let infos = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
+            Some(infos) => Places::Listed(infos),
             None if grid.count().saturating_sub(written) <= MAX_IN_VAIN => Places::Asked,
             None => {
                 return Err(Error::refused(format!(
@@ -67,7 +67,7 @@ impl<'a> Stored<'a> {
             file,
             job,
             grid,
-            places,
+            infos,
             dataset: Some(dataset),
             pipeline: Pipeline::new(&chunking.filters),
         })
@@ -80,16 +80,16 @@ impl<'a> Stored<'a> {
 
     /// The written chunks, if they are a small part of all.
     pub fn sparse(&self) -> Option<&[ChunkInfo]> {
-        match &self.places {
-            Places::Listed(places) if (places.len() as u64) < self.grid.count() / SPARSE => Some(places),
+        match &self.infos {
+            Places::Listed(infos) if (infos.len() as u64) < self.grid.count() / SPARSE => Some(infos),
             _ => None,
         }
     }
 
     /// How many chunks may have been written.
     pub fn candidates(&self) -> u64 {
-        match &self.places {
-            Places::Listed(places) => places.len() as u64,
+        match &self.infos {
+            Places::Listed(infos) => infos.len() as u64,
             _ => self.grid.count(),
         }
     }
@@ -98,7 +98,7 @@ impl<'a> Stored<'a> {
         const AT_ONCE: u64 = 4096;
         let all = self.candidates();
         let count = |start: u64| Ok(self.among(start..all.min(start + AT_ONCE))?.len() as u64);
-        match self.places {
+        match self.infos {
             Places::Asked => (0..all).step_by(AT_ONCE as usize).map(count).sum(),
             _ => Ok(all),
         }
@@ -106,19 +106,18 @@ impl<'a> Stored<'a> {
 
     /// Those of these [candidates](Self::candidates) that have been written.
     pub fn among(&self, candidates: Range<u64>) -> Result<Vec<ChunkInfo>> {
-        match &self.places {
-            Places::Listed(places) => Ok(places[candidates.start as usize..candidates.end as usize].to_vec()),
+        match &self.infos {
+            Places::Listed(infos) => Ok(infos[candidates.start as usize..candidates.end as usize].to_vec()),
             _ => Ok(self.locate(&candidates.collect::<Vec<_>>())?.into_iter().flatten().collect()),
         }
     }
 
     /// The location of each chunk, or `None` for one that was never written.
     pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkInfo>>> {
-        match (&self.places, &self.dataset) {
-            (Places::Listed(places), _) => {
-                let find = |number| {
-                    places.binary_search_by_key(number, |place| place.number).ok().map(|at| places[at])
-                };
+        match (&self.infos, &self.dataset) {
+            (Places::Listed(infos), _) => {
+                let find =
+                    |number| infos.binary_search_by_key(number, |info| info.number).ok().map(|at| infos[at]);
                 Ok(numbers.iter().map(find).collect())
             }
             (Places::Asked, Some(dataset)) => {
@@ -147,33 +146,33 @@ impl<'a> Stored<'a> {
     }
 
     /// The stored bytes of each chunk.
-    pub fn fetch(&self, places: &[ChunkInfo]) -> Result<Vec<Bytes>> {
-        if let Some(place) = places.iter().find(|place| u64::from(place.size) > self.limit()) {
-            return Err(self.about(Error::io(format!("it claims {} stored bytes", place.size)), place));
+    pub fn fetch(&self, infos: &[ChunkInfo]) -> Result<Vec<Bytes>> {
+        if let Some(info) = infos.iter().find(|info| u64::from(info.size) > self.limit()) {
+            return Err(self.about(Error::io(format!("it claims {} stored bytes", info.size)), info));
         }
         let Some(vfd) = self.file.vfd() else {
-            return places
+            return infos
                 .iter()
-                .map(|place| self.fetch_from_set(place).map_err(|error| self.about(error, place)))
+                .map(|info| self.fetch_from_set(info).map_err(|error| self.about(error, info)))
                 .collect();
         };
-        let end = |place: &ChunkInfo| place.offset.saturating_add(place.size.into());
-        let mut chunks = Vec::with_capacity(places.len());
-        for run in places.chunk_by(|a, b| (end(a)..=end(a).saturating_add(GAP)).contains(&b.offset)) {
+        let end = |info: &ChunkInfo| info.offset.saturating_add(info.size.into());
+        let mut chunks = Vec::with_capacity(infos.len());
+        for run in infos.chunk_by(|a, b| (end(a)..=end(a).saturating_add(GAP)).contains(&b.offset)) {
             let start = run[0].offset;
             let mut bytes = zeroed(end(&run[run.len() - 1]) - start)?;
             vfd.read(start, &mut bytes).map_err(|error| self.about(error, &run[0]))?;
             let bytes = Bytes::from(bytes);
-            chunks
-                .extend(run.iter().map(|place| {
-                    bytes.slice((place.offset - start) as usize..(end(place) - start) as usize)
-                }));
+            chunks.extend(
+                run.iter()
+                    .map(|info| bytes.slice((info.offset - start) as usize..(end(info) - start) as usize)),
+            );
         }
         Ok(chunks)
     }
 
-    fn fetch_from_set(&self, place: &ChunkInfo) -> Result<Bytes> {
-        let corner = self.grid.corner(place.number);
+    fn fetch_from_set(&self, info: &ChunkInfo) -> Result<Bytes> {
+        let corner = self.grid.corner(info.number);
         let chunk =
             self.dataset.as_ref().map(|dataset| dataset.read_chunk(&corner, self.limit())).transpose()?;
         chunk.flatten().map(|(_, stored)| stored.into()).ok_or_else(|| Error::io("it has no stored bytes"))
@@ -182,16 +181,16 @@ impl<'a> Stored<'a> {
     /// Gives `visit` the position among `places` and the elements of each chunk, in the full shape of one.
     pub fn decode(
         &self,
-        places: &[ChunkInfo],
+        infos: &[ChunkInfo],
         scratch: &mut Scratch,
         mut visit: impl FnMut(usize, &[u8], &mut Scratch) -> Result<()>,
     ) -> Result<()> {
-        if places.is_empty() {
+        if infos.is_empty() {
             return Ok(());
         }
-        let fetched = if self.pipeline.is_some() { self.fetch(places)? } else { Vec::new() };
+        let fetched = if self.pipeline.is_some() { self.fetch(infos)? } else { Vec::new() };
         let mut decoded = Vec::new();
-        for (n, place) in places.iter().enumerate() {
+        for (n, info) in infos.iter().enumerate() {
             let stored = fetched.get(n).map(|stored| &stored[..]);
             match stored.filter(|stored| {
                 self.job.form.layout.filters().is_empty() && stored.len() as u64 == self.chunk_bytes()
@@ -201,8 +200,8 @@ impl<'a> Stored<'a> {
                     if decoded.is_empty() {
                         decoded = zeroed(self.chunk_bytes())?;
                     }
-                    self.decode_one(place, stored, &mut decoded, scratch)
-                        .map_err(|error| self.about(error, place))?;
+                    self.decode_one(info, stored, &mut decoded, scratch)
+                        .map_err(|error| self.about(error, info))?;
                     visit(n, &decoded, scratch)?;
                 }
             }
@@ -212,12 +211,12 @@ impl<'a> Stored<'a> {
 
     fn decode_one(
         &self,
-        place: &ChunkInfo,
+        info: &ChunkInfo,
         stored: Option<&[u8]>,
         out: &mut [u8],
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let extent = self.grid.extent(place.number);
+        let extent = self.grid.extent(info.number);
         if let (Some(pipeline), Some(stored)) = (&self.pipeline, stored) {
             let Some(chunking) = self.job.form.layout.chunking() else {
                 self.job.fill(out);
@@ -225,7 +224,7 @@ impl<'a> Stored<'a> {
                 return Ok(());
             };
             let is_plain = chunking.plain_edges && extent.shape()[..] != *self.grid.chunk();
-            let skipped = if is_plain { u32::MAX } else { place.skipped };
+            let skipped = if is_plain { u32::MAX } else { info.skipped };
             match pipeline.decode(stored, skipped, out, Joining::default(), scratch) {
                 Err(error) if codec::needs_plugin(&error) => {}
                 outcome => return outcome,
@@ -246,9 +245,9 @@ impl<'a> Stored<'a> {
         Ok(())
     }
 
-    fn about(&self, error: Error, place: &ChunkInfo) -> Error {
+    fn about(&self, error: Error, info: &ChunkInfo) -> Error {
         match self.dataset {
-            Some(_) => error.about(format_args!("the chunk at {:?}", self.grid.corner(place.number))),
+            Some(_) => error.about(format_args!("the chunk at {:?}", self.grid.corner(info.number))),
             None => error,
         }
     }

@@ -61,18 +61,18 @@ impl Transfer<'_> {
         let encoder = job.chunks.as_ref().and_then(|chunks| Pipeline::new(&chunks.chunking.filters));
         let found = AtomicU64::new(0);
         self.in_batches(stored.candidates(), stored.chunk_bytes(), |batch, scratch| {
-            let places = stored.among(batch.clone())?;
+            let infos = stored.among(batch.clone())?;
             let mut chunks = Vec::new();
             match &encoder {
-                None => chunks = stored.fetch(&places)?,
-                Some(encoder) => stored.decode(&places, scratch, |_, elements, scratch| {
+                None => chunks = stored.fetch(&infos)?,
+                Some(encoder) => stored.decode(&infos, scratch, |_, elements, scratch| {
                     encoder.encode(elements, scratch).map(|encoded| chunks.push(encoded.into()))
                 })?,
             }
             let entries =
-                places.iter().map(|place| (place.number, if encoder.is_some() { 0 } else { place.skipped }));
+                infos.iter().map(|info| (info.number, if encoder.is_some() { 0 } else { info.skipped }));
             self.store(job, &stored.grid, entries, &chunks)?;
-            found.fetch_add(places.len() as u64, Relaxed);
+            found.fetch_add(infos.len() as u64, Relaxed);
             self.advance(job, batch.end - batch.start, stored.candidates());
             Ok(())
         })?;
@@ -88,9 +88,9 @@ impl Transfer<'_> {
         }
         let to = self.copier.place_block(job.address)?;
         self.in_batches(stored.candidates(), stored.chunk_bytes(), |batch, _| {
-            let places = stored.among(batch)?;
-            for (place, bytes) in places.iter().zip(stored.fetch(&places)?) {
-                self.draft.write_sparsely(to + (place.offset - from), &bytes)?;
+            let infos = stored.among(batch)?;
+            for (info, bytes) in infos.iter().zip(stored.fetch(&infos)?) {
+                self.draft.write_sparsely(to + (info.offset - from), &bytes)?;
                 self.listener.advance(bytes.len() as u64);
             }
             Ok(())

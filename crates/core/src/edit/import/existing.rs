@@ -44,7 +44,7 @@ impl Importing<'_> {
         };
         let Some(wider) = import::with_wider_text(own, &rows.datatype)? else {
             let rows = converted(rows, own)?;
-            editor.keep(|hooks| hooks.growing(old.id.address()))?;
+            editor.with_hooks(|hooks| hooks.growing(old.id.address()))?;
             editor.transaction.edit_data(old.id)?.resize(&shape)?;
             return self.overwrite(old.id, &dataset, space.shape[0], &rows);
         };
@@ -82,7 +82,7 @@ impl Importing<'_> {
         let has_room = dataset.space().is_some_and(|space| space.allows(shape))
             && (dataset.array().shape() == shape
                 || (dataset.handle().layout().chunking().is_some()
-                    && editor.keep(|hooks| hooks.may_resize(old.id.address(), shape))?));
+                    && editor.with_hooks(|hooks| hooks.may_resize(old.id.address(), shape))?));
         let fits = has_room && import::same_layout(&incoming.datatype, dataset.handle().datatype());
         if datasets::is_bound(editor, link, old)? {
             if !fits {

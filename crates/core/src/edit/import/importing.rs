@@ -44,7 +44,7 @@ impl Importing<'_> {
         self.describe(object.id, incoming)?;
         match incoming.form {
             Form::Plain => datasets::give_time(editor, object)?,
-            _ => editor.keep(|hooks| hooks.typed(object.id.address()))?,
+            _ => editor.with_hooks(|hooks| hooks.typed(object.id.address()))?,
         }
         editor.transaction.done_with(object.id)
     }

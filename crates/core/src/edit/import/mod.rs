@@ -19,7 +19,7 @@ use crate::tree::{self, Existing, GroupPath, ImportKind, Role};
 use h5fs_base::error::Result;
 
 /// How a new file in this slot becomes an object, and that object's name. `None` for a plain file.
-fn arrival<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
+fn kind_of<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
     Ok(match slot.directory.role(editor.scope)? {
         Role::ImportDir(_, existing) => {
             import::stem(&slot.name).map(|stem| (ImportKind::Imported(existing), stem))
@@ -30,24 +30,24 @@ fn arrival<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind,
 
 /// Whether a new file in this slot is parsed, rather than kept as bytes.
 pub(super) fn is_parsed(editor: &Editor, slot: &DirSlot) -> Result<bool> {
-    Ok(arrival(editor, slot)?.is_some())
+    Ok(kind_of(editor, slot)?.is_some())
 }
 
 /// The [`Staging::goal`] for a new file in this slot. A name that is taken is refused now, before any data is
 /// copied.
 pub(super) fn goal(editor: &Editor, slot: &DirSlot) -> Result<Role> {
     let group = editor.group(slot)?;
-    let (arrival, stem) = arrival(editor, slot)?.unwrap_or((ImportKind::Npy, &slot.name));
-    if arrival == ImportKind::Npy {
+    let (kind, stem) = kind_of(editor, slot)?.unwrap_or((ImportKind::Npy, &slot.name));
+    if kind == ImportKind::Npy {
         npy::predecessor(editor, &group, stem)?;
-        return Ok(Role::Import(group, stem.to_vec(), arrival));
+        return Ok(Role::Import(group, stem.to_vec(), kind));
     }
-    if arrival == ImportKind::Imported(Existing::Refuse)
+    if kind == ImportKind::Imported(Existing::Refuse)
         && tree::link_named(editor.transaction, &group, stem)?.is_some()
     {
         return Err(placing::taken(stem, ".import.append/ or .import.replace/"));
     }
-    Ok(Role::Import(group, slot.name.clone(), arrival))
+    Ok(Role::Import(group, slot.name.clone(), kind))
 }
 
 struct Log;
@@ -62,10 +62,10 @@ pub(super) fn apply(
     editor: &Editor,
     group: &Arc<GroupPath>,
     name: &[u8],
-    arrival: ImportKind,
-    stage: &Staging,
+    kind: ImportKind,
+    staging: &Staging,
 ) -> Result<()> {
-    let ImportKind::Imported(existing) = arrival else { return npy::apply(editor, group, name, stage) };
+    let ImportKind::Imported(existing) = kind else { return npy::apply(editor, group, name, staging) };
     let stem = import::stem(name).unwrap_or(name);
     editor.transaction.make_durable()?;
     let context = Context {
@@ -74,9 +74,9 @@ pub(super) fn apply(
         threads: editor.scope.style.views.engine.threads.count(),
         destination: editor.transaction.main().path(),
     };
-    let input = Input::unnamed(name, stage.file()?.clone())?;
+    let input = Input::unnamed(name, staging.file()?.clone())?;
     Importing { editor, context, existing }.put_file(group, stem, &input)?;
     let Some(link) = tree::link_named(editor.transaction, group, stem)? else { return Ok(()) };
     let id = editor.transaction.follow(&group.found, &link)?.object.id;
-    attributes::set_staged(editor, id, stage)
+    attributes::set_staged(editor, id, staging)
 }

@@ -52,22 +52,22 @@ fn shape_to_hold<'a>(dataset: &Arc<Dataset>, source: &'a dyn Array) -> Option<&'
     (is_simple && same_type(source, &*array) && dataset.space()?.allows(shape)).then_some(shape)
 }
 
-pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -> Result<()> {
+pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], staging: &Staging) -> Result<()> {
     let transaction = editor.transaction;
-    let source = complete_array(stage)?;
+    let source = complete_array(staging)?;
     let mut description = DatasetSpec::default();
-    for (name, value) in &stage.xattrs {
+    for (name, value) in &staging.xattrs {
         if let Some(XattrName::Property(each @ (Property::Chunks | Property::Maxshape | Property::Filters))) =
             XattrName::parse(name)
         {
             description.set(each, value)?;
         }
     }
-    if let Some(manifest) = &stage.manifest {
+    if let Some(manifest) = &staging.manifest {
         description.set_manifest(editor, manifest)?;
     }
     let old = predecessor(editor, group, name)?;
-    if old.is_some() || stage.len() >= WORTH_A_COMMIT {
+    if old.is_some() || staging.len() >= WORTH_A_COMMIT {
         transaction.make_durable()?;
     }
     if let Some((link, object)) = &old {
@@ -76,14 +76,14 @@ pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -
         let is_resizable =
             dataset.handle().layout().chunking().is_some() && !datasets::is_linked(link, *object);
         let shape = shape_to_hold(&dataset, &*source);
-        let may_resize =
-            is_resizable && editor.keep(|hooks| hooks.may_resize(address, shape.unwrap_or_default()))?;
+        let may_resize = is_resizable
+            && editor.with_hooks(|hooks| hooks.may_resize(address, shape.unwrap_or_default()))?;
         let shape = shape.filter(|&shape| shape == dataset.array().shape() || may_resize);
         if let Some(shape) = shape {
             resize_if_needed(&*transaction.edit_data(object.id)?, shape)?;
             fill(&dataset, &*source)?;
             editor.data_changed(object.id)?;
-            return attributes::set_staged(editor, object.id, stage);
+            return attributes::set_staged(editor, object.id, staging);
         }
         if datasets::is_bound(editor, link, *object)? {
             return Err(datasets::keeps_its_form());
@@ -94,7 +94,7 @@ pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -
             description.filters = codec::describe(filters).parse().ok();
         }
     }
-    let datatype = stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
+    let datatype = staging.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
     let filters = &editor.options.filters;
     let exact =
         description.plan_exact(&view::dtype_text(&*source, ByteOrder::Native), source.shape(), filters);
@@ -102,7 +102,7 @@ pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -
     let name = old.as_ref().map_or(name, |(link, _)| &link.name);
     let fill_and_annotate = |object: ObjectStat, dataset: &Arc<Dataset>| {
         fill(dataset, &*source)?;
-        attributes::set_staged(editor, object.id, stage)
+        attributes::set_staged(editor, object.id, staging)
     };
     let object = datasets::add(
         editor,
@@ -112,5 +112,5 @@ pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -
         old.as_ref().map(|(_, object)| object.id),
         fill_and_annotate,
     )?;
-    editor.keep(|hooks| hooks.typed(object.id.address()))
+    editor.with_hooks(|hooks| hooks.typed(object.id.address()))
 }

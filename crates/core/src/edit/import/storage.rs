@@ -52,11 +52,11 @@ fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
         FAIR_CHUNK.. if inner.len() >= 2 => 1,
         _ => rows.max(if will_grow { FAIR_CHUNK } else { MIN_CHUNK } / row).max(1),
     };
-    let reach = [&[rows][..], inner].concat();
-    let tiles = Grid::of_tiles(&reach, &vec![1; reach.len()], CHUNK / size)?;
+    let extent = [&[rows][..], inner].concat();
+    let tiles = Grid::of_tiles(&extent, &vec![1; extent.len()], CHUNK / size)?;
     // Spread each axis evenly over its chunks, so that the last one is nearly full.
     Some(
-        reach
+        extent
             .iter()
             .zip(tiles.chunk())
             .map(|(&extent, &side)| extent.div_ceil(extent.div_ceil(side)))

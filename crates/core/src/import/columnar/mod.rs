@@ -70,24 +70,24 @@ pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item
     let (datatype, all): (_, Vec<usize>) = (record.clone(), (0..columns.len()).collect());
     Ok(Item::Dataset(Incoming::new(Form::Table, datatype, vec![rows], file.parts(), move |part, sink| {
         let (shape, Class::Compound(members)) = ([rows], &record.class) else { return Ok(()) };
-        let mut run = Batcher::new(&shape, record.size, starts[part as usize], sink);
+        let mut batcher = Batcher::new(&shape, record.size, starts[part as usize], sink);
         let step = (PIECE / record.size).max(1);
         file.read(part, &all, &mut |batch| {
             for first in (0..batch.num_rows()).step_by(step) {
                 let indices: Vec<usize> = (first..batch.num_rows().min(first + step)).collect();
-                let start = run.elements.bytes.len();
-                run.elements.bytes.resize(start + indices.len() * record.size, 0);
+                let start = batcher.elements.bytes.len();
+                batcher.elements.bytes.resize(start + indices.len() * record.size, 0);
                 for (((_, column), member), array) in columns.iter().zip(members).zip(batch.columns()) {
                     let cells = values::Strided {
-                        bytes: &mut run.elements.bytes[start + member.offset..],
+                        bytes: &mut batcher.elements.bytes[start + member.offset..],
                         stride: record.size,
                     };
-                    column.store(array, &indices, &member.datatype, cells, &mut run.elements.heap)?;
+                    column.store(array, &indices, &member.datatype, cells, &mut batcher.elements.heap)?;
                 }
-                run.pause()?;
+                batcher.pause()?;
             }
             Ok(())
         })?;
-        run.flush()
+        batcher.flush()
     })))
 }

@@ -104,8 +104,8 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
         (prescan, starts) = body.prescan(context)?;
     }
     if prescan.blank_rows > 0 {
-        let fate = if body.keeps_blank_rows { "kept, as missing values," } else { "left out" };
-        context.note(input, format_args!("{fate} {} rows of empty cells", prescan.blank_rows));
+        let action = if body.keeps_blank_rows { "kept, as missing values," } else { "left out" };
+        context.note(input, format_args!("{action} {} rows of empty cells", prescan.blank_rows));
     }
     if let (line, true) = prescan.last {
         context.note(
@@ -126,8 +126,8 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     let (whole, size) = (shape.clone(), datatype.size);
     let form = if is_table { Form::Table } else { Form::Array };
     Ok(Item::Dataset(Incoming::new(form, datatype, shape, starts.len() as u64, move |block, sink| {
-        let run = Batcher::new(&whole, size, starts[block as usize] * per_row, sink);
-        body.store(block as usize, &columns, size * per_row as usize, run)
+        let batcher = Batcher::new(&whole, size, starts[block as usize] * per_row, sink);
+        body.store(block as usize, &columns, size * per_row as usize, batcher)
     })))
 }
 
@@ -213,30 +213,34 @@ impl Body {
         block: usize,
         columns: &[Option<Column>],
         row_size: usize,
-        mut run: Batcher,
+        mut batcher: Batcher,
     ) -> Result<()> {
-        run.elements.bytes.reserve(self.file.length(block));
+        batcher.elements.bytes.reserve(self.file.length(block));
         self.file.rows(block, |row| {
             if !self.takes(row)? {
                 return Ok(());
             }
-            let start = run.elements.bytes.len();
-            run.elements.bytes.resize(start + row_size, 0);
+            let start = batcher.elements.bytes.len();
+            batcher.elements.bytes.resize(start + row_size, 0);
             for (n, column) in columns.iter().enumerate() {
                 let Some(Column { name, offset, datatype, notation, is_usual }) = column else { continue };
-                let out = &mut run.elements.bytes[start + offset..][..datatype.size];
+                let out = &mut batcher.elements.bytes[start + offset..][..datatype.size];
                 let (cell, short) = cell(row, n, *is_usual);
                 if short.is_some_and(|short| short.store(datatype, out)) {
                     continue;
                 }
-                cells::store(notation, &self.file.dialect.text(cell), datatype, out, &mut run.elements.heap)
-                    .map_err(|error| {
-                        error.about(format_args!("line {}, column `{}`", row.line, lossy(name)))
-                    })?;
+                cells::store(
+                    notation,
+                    &self.file.dialect.text(cell),
+                    datatype,
+                    out,
+                    &mut batcher.elements.heap,
+                )
+                .map_err(|error| error.about(format_args!("line {}, column `{}`", row.line, lossy(name))))?;
             }
-            run.pause()
+            batcher.pause()
         })?;
-        run.flush()
+        batcher.flush()
     }
 }
 

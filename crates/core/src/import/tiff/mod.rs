@@ -97,7 +97,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     let (input, size, whole) = (input.clone(), datatype.size, shape.clone());
     let incoming =
         Incoming::new(form, datatype, shape, count.div_ceil(per_part) * shares, move |part, sink| {
-            let (tiff, mut run) = (Tiff::open(&input)?, Batcher::new(&whole, size, 0, sink));
+            let (tiff, mut batcher) = (Tiff::open(&input)?, Batcher::new(&whole, size, 0, sink));
             let (start, share) = (part / shares * per_part, part % shares);
             for number in start..count.min(start + per_part) {
                 let page = match &pages {
@@ -105,10 +105,12 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
                     Pages::Packed(first) => first.moved_on(number),
                 };
                 (page.bands() * share / shares..page.bands() * (share + 1) / shares)
-                    .try_for_each(|band| page.read_band(&tiff.file, band, number * page_elements, &mut run))
+                    .try_for_each(|band| {
+                        page.read_band(&tiff.file, band, number * page_elements, &mut batcher)
+                    })
                     .map_err(|error| error.about(format_args!("page {}", number + 1)))?;
             }
-            run.flush()
+            batcher.flush()
         });
     Ok(Item::Dataset(Incoming { attributes, sparse, ..incoming }))
 }

@@ -248,37 +248,38 @@ impl Page {
     }
 
     /// `first` is the position of the page's first element in the array.
-    pub fn read_band(&self, file: &File, number: u64, first: u64, run: &mut Batcher) -> Result<()> {
+    pub fn read_band(&self, file: &File, number: u64, first: u64, batcher: &mut Batcher) -> Result<()> {
         let (coding, Band { start, rows, slices }) = (self.coding, self.band(number));
         let across = self.width.div_ceil(coding.width) as usize;
-        let places = &self.segments[number as usize * across..][..across];
-        if !self.is_tiled && places != [ABSENT] {
-            run.seek(first + start)?;
-            let (offset, size) = places[0];
+        let segments = &self.segments[number as usize * across..][..across];
+        if !self.is_tiled && segments != [ABSENT] {
+            batcher.seek(first + start)?;
+            let (offset, size) = segments[0];
             let step = if self.is_streamed() { (PIECE as u64 / coding.row_bytes()).max(1) } else { rows };
             for done in (0..rows).step_by(step as usize) {
                 let skipped = done * coding.row_bytes();
-                let place = (offset + skipped, size.saturating_sub(skipped));
-                segment::decode(file, place, coding, step.min(rows - done), &mut run.elements.bytes)?;
-                run.pause()?;
+                let location = (offset + skipped, size.saturating_sub(skipped));
+                segment::decode(file, location, coding, step.min(rows - done), &mut batcher.elements.bytes)?;
+                batcher.pause()?;
             }
             return Ok(());
         }
         // An absent tile stays empty.
         let mut tiles = vec![Vec::new(); across];
-        for (tile, &place) in tiles.iter_mut().zip(places).filter(|(_, place)| **place != ABSENT) {
-            segment::decode(file, place, coding, (slices - 1) * self.band_height + rows, tile)?;
+        for (tile, &location) in tiles.iter_mut().zip(segments).filter(|(_, location)| **location != ABSENT) {
+            segment::decode(file, location, coding, (slices - 1) * self.band_height + rows, tile)?;
         }
         for slice in 0..slices {
-            run.seek(first + start + slice * self.height * self.width * coding.samples)?;
+            batcher.seek(first + start + slice * self.height * self.width * coding.samples)?;
             let rows = slice * self.band_height..slice * self.band_height + rows;
-            if places.contains(&ABSENT) {
-                self.put_sparse(&tiles, rows, run)?;
+            if segments.contains(&ABSENT) {
+                self.put_sparse(&tiles, rows, batcher)?;
                 continue;
             }
             for row in rows {
-                (0..across).for_each(|n| run.elements.bytes.extend_from_slice(self.tile_row(&tiles, n, row)));
-                run.pause()?;
+                (0..across)
+                    .for_each(|n| batcher.elements.bytes.extend_from_slice(self.tile_row(&tiles, n, row)));
+                batcher.pause()?;
             }
         }
         Ok(())
@@ -292,18 +293,19 @@ impl Page {
     }
 
     /// Passes each tile on by itself, and those that are absent as regions without elements.
-    fn put_sparse(&self, tiles: &[Vec<u8>], rows: Range<u64>, run: &mut Batcher) -> Result<()> {
+    fn put_sparse(&self, tiles: &[Vec<u8>], rows: Range<u64>, batcher: &mut Batcher) -> Result<()> {
         let coding = self.coding;
         // Whole rows of one plane are one region.
         let count = (rows.end - rows.start) * self.width * coding.samples;
-        let band = run.set_aside(count)?.pop().ok_or_else(changed)?;
+        let band = batcher.set_aside(count)?.pop().ok_or_else(changed)?;
         let axis = band.0.len() - 1 - usize::from(coding.samples > 1);
         let mut n = 0;
         for group in tiles.chunk_by(|a, b| a.is_empty() && b.is_empty()) {
             let (start, mut slab) = (n as u64 * coding.width, band.clone());
             slab.0[axis] = Span::dense(start, (group.len() as u64 * coding.width).min(self.width - start));
             let present = if group[0].is_empty() { 0..0 } else { rows.clone() };
-            run.put(slab, present.map(|row| self.tile_row(tiles, n, row)).collect::<Vec<_>>().concat())?;
+            batcher
+                .put(slab, present.map(|row| self.tile_row(tiles, n, row)).collect::<Vec<_>>().concat())?;
             n += group.len();
         }
         Ok(())
