@@ -49,10 +49,6 @@ impl Arrays<'_> {
         self.arrays[0].shape()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.shape().contains(&0)
-    }
-
     fn is_variable(&self) -> bool {
         self.arrays.iter().any(|array| array.datatype().is_variable())
     }

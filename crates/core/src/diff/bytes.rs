@@ -37,22 +37,10 @@ impl PlainFile {
     }
 }
 
-/// `names` are for errors.
-pub fn compare(
-    subject: &str,
-    files: &Both<PlainFile>,
-    names: &Both<String>,
-    findings: &Findings,
-) -> ControlFlow<()> {
-    Files { files, names }.compare(subject, findings).unwrap_or_else(|error| {
-        findings.fail(&error);
-        Continue(())
-    })
-}
-
-struct Files<'a> {
-    files: &'a Both<PlainFile>,
-    names: &'a Both<String>,
+pub struct Files {
+    pub files: Both<PlainFile>,
+    /// For errors.
+    pub names: Both<String>,
 }
 
 /// The offset and both values of each byte that differs in a block.
@@ -61,8 +49,8 @@ fn differing(start: u64, [first, second]: Both<&[u8]>) -> impl Iterator<Item = (
     (start..).zip(first[..len].iter().zip(second)).filter(|(_, (first, second))| first != second)
 }
 
-impl Files<'_> {
-    fn compare(&self, subject: &str, findings: &Findings) -> Result<ControlFlow<()>> {
+impl Files {
+    pub fn compare(&self, subject: &str, findings: &Findings) -> Result<ControlFlow<()>> {
         let sizes = self.files.each_ref().map(PlainFile::len);
         if sizes[0] != sizes[1] {
             let words = sizes.map(|size| format!("{size}-byte file"));
@@ -102,16 +90,12 @@ impl Files<'_> {
         for start in (0..size).step_by(BLOCK as usize) {
             for (side, block) in blocks.iter_mut().enumerate() {
                 block.resize(BLOCK.min(size - start) as usize, 0);
-                self.named(side, self.files[side].read(start, block))?;
+                self.files[side].read(start, block).map_err(|error| error.about(&self.names[side]))?;
             }
             if visit(start, [&blocks[0], &blocks[1]]).is_break() {
                 break;
             }
         }
         Ok(())
-    }
-
-    fn named<T>(&self, side: usize, outcome: Result<T>) -> Result<T> {
-        outcome.map_err(|error| error.about(&self.names[side]))
     }
 }

@@ -12,11 +12,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::bytes::PlainFile;
+use super::bytes::{Files, PlainFile};
+use super::text::printable_path;
 use super::walk::{below, normal};
-use super::{
-    Both, DiffListener, Difference, Findings, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
-};
+use super::{Both, Difference, Findings, Paired, Side, pair_by_name, printable};
 use crate::Runtime;
 use h5fs_base::error::Result;
 use h5fs_store::journal::Superblock;
@@ -36,7 +35,7 @@ struct FolderComparison<'a> {
     roots: Both<&'a Path>,
     /// Where the comparison starts in each HDF5 file.
     objects: Both<&'a [u8]>,
-    findings: Findings<'a>,
+    findings: &'a Findings<'a>,
     runtime: &'a Runtime,
     excluded: Vec<Vec<u8>>,
     /// Each open folder's path, in [normal] form, and the names still to come in it.
@@ -48,22 +47,12 @@ struct FolderComparison<'a> {
 pub fn compare_folders(
     roots: Both<&Path>,
     objects: Both<&[u8]>,
-    options: &Options,
     runtime: &Runtime,
-    listener: &dyn DiffListener,
-) -> Verdict {
-    let mut walk = FolderComparison {
-        roots,
-        objects,
-        findings: Findings::new(options, listener),
-        runtime,
-        excluded: options.excluded.iter().map(|path| normal(path)).collect(),
-        levels: Vec::new(),
-        met: HashSet::new(),
-    };
-    // Ending early leaves the verdict as it stands.
-    let _ = walk.run();
-    walk.findings.verdict()
+    findings: &Findings,
+) -> ControlFlow<()> {
+    let excluded = findings.options.excluded.iter().map(|path| normal(path)).collect();
+    let (levels, met) = Default::default();
+    FolderComparison { roots, objects, findings, runtime, excluded, levels, met }.run()
 }
 
 impl FolderComparison<'_> {
@@ -102,8 +91,8 @@ impl FolderComparison<'_> {
             }
             Some([FolderItem::Hdf5, FolderItem::Hdf5]) => self.compare_hdf5(&path, &paths),
             Some([FolderItem::Plain(first), FolderItem::Plain(second)]) => {
-                let names = paths.each_ref().map(|path| printable(path.as_os_str().as_bytes()));
-                bytes::compare(&printable(&path), &[first, second], &names, &self.findings)
+                let files = Files { files: [first, second], names: paths.map(|path| printable_path(&path)) };
+                self.findings.or_fail(files.compare(&printable(&path), self.findings))
             }
             Some(entries) => match entries.map(FolderItem::into_words) {
                 [first, second] if first == second => Continue(()),
@@ -121,7 +110,7 @@ impl FolderComparison<'_> {
         let inside = self.excluded.iter().filter_map(|excluded| below(path, excluded));
         let excluded: Vec<Vec<u8>> =
             self.excluded.iter().cloned().chain(inside.map(<[u8]>::to_vec)).collect();
-        super::compare_files(&[first, second], path, &excluded, self.runtime.engine(), &self.findings)
+        super::compare_files(&[first, second], path, &excluded, self.runtime.engine(), self.findings)
     }
 
     /// A failure is reported with its path.
@@ -131,10 +120,8 @@ impl FolderComparison<'_> {
         get: impl Fn(&Arc<Servers>, &Path) -> Result<T>,
     ) -> Option<Both<T>> {
         let [first, second] = paths.each_ref().map(|path| {
-            let name = || printable(path.as_os_str().as_bytes());
-            get(&self.runtime.store().servers, path)
-                .map_err(|error| self.findings.fail(&error.about(name())))
-                .ok()
+            let outcome = get(&self.runtime.store().servers, path);
+            outcome.map_err(|error| self.findings.fail(&error.about(printable_path(path)))).ok()
         });
         Some([first?, second?])
     }
@@ -163,10 +150,7 @@ impl FolderItem {
                 let is_broken =
                     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP | libc::ENOTDIR));
                 let target = path.read_link().ok().filter(|_| is_broken).ok_or(error)?;
-                return Ok(Self::Other(format!(
-                    "broken link to {}",
-                    printable(target.as_os_str().as_bytes())
-                )));
+                return Ok(Self::Other(format!("broken link to {}", printable_path(&target))));
             }
         };
         Ok(match metadata.file_type() {

@@ -19,11 +19,9 @@ mod walk;
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use folders::compare_folders;
 pub use numbers::Tolerance;
 pub use paths::compare_paths;
 pub use text::printable;
@@ -47,7 +45,7 @@ pub(crate) struct Side {
 
 impl Side {
     pub fn open(file: &Path, object: &[u8], runtime: &Runtime) -> Result<Self> {
-        let name = printable(file.as_os_str().as_bytes());
+        let name = text::printable_path(file);
         let open =
             || Snapshot::open(&OpenSpec { path: source::absolute(file)?, ..OpenSpec::default() }, runtime);
         Ok(Self { snapshot: open().map_err(|error| error.about(&name))?, name, object: object.to_vec() })
@@ -98,13 +96,6 @@ pub enum Verdict {
     Failed,
 }
 
-fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn DiffListener) -> Verdict {
-    let findings = Findings::new(options, listener);
-    // Ending early leaves the verdict as it stands.
-    let _ = compare_files(sides, b"", &options.excluded, engine, &findings);
-    findings.verdict()
-}
-
 fn compare_files(
     sides: &Both<Side>,
     prefix: &[u8],
@@ -115,8 +106,8 @@ fn compare_files(
     let starts = sides.each_ref().map(|side| walk::normal(&side.object));
     let flow = Comparison { sides, prefix, starts, engine, findings }.walk(excluded);
     // A read that meets a change fails, but not every failure surfaces: a link may just seem to dangle.
-    for side in sides.iter().filter(|side| side.snapshot.is_stale() && findings.verdict() != Verdict::Failed)
-    {
+    let has_failed = || findings.verdict.get() == Verdict::Failed;
+    for side in sides.iter().filter(|side| side.snapshot.is_stale() && !has_failed()) {
         findings.fail(&changed().about(&side.name));
     }
     flow
@@ -133,13 +124,10 @@ struct Findings<'a> {
     verdict: Cell<Verdict>,
 }
 
-impl<'a> Findings<'a> {
-    fn new(options: &'a Options, listener: &'a dyn DiffListener) -> Self {
-        Self { options, listener, verdict: Cell::new(Verdict::Same) }
-    }
-
-    fn verdict(&self) -> Verdict {
-        self.verdict.get()
+impl Findings<'_> {
+    /// Reports a failure, after which the comparison goes on.
+    fn or_fail(&self, outcome: Result<ControlFlow<()>>) -> ControlFlow<()> {
+        outcome.inspect_err(|error| self.fail(error)).unwrap_or(ControlFlow::Continue(()))
     }
 
     fn report(&self, subject: &str, difference: Difference) -> ControlFlow<()> {

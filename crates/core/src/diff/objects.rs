@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::arrays::Arrays;
 use super::matching::Matching;
-use super::{Both, Comparison, Difference, pair_by_name, printable, text};
+use super::{Both, Comparison, Difference, Findings, pair_by_name, printable, text};
 use crate::array::{Array, Dataset, InMemory};
 use crate::catalog;
 use crate::volume::ObjectStat;
@@ -81,36 +81,23 @@ impl Comparison<'_> {
             let words = [0, 1].map(|side| text::array_words(types[side], contents[side].shape()));
             return self.findings.report(subject, Difference::Unlike(words));
         };
-        self.values(subject, &contents, &matching).unwrap_or_else(|error| {
-            self.findings.fail(&error);
-            Continue(())
-        })
-    }
-
-    fn values(
-        &self,
-        subject: &str,
-        contents: &Both<Contents>,
-        matching: &Matching,
-    ) -> Result<ControlFlow<()>> {
         let arrays = Arrays {
             arrays: contents.each_ref().map(|contents| &*contents.array),
             files: self.sides.each_ref().map(|side| &*side.name),
             subject,
-            matching,
+            matching: &matching,
             engine: self.engine,
             listener: self.findings.listener,
         };
-        if arrays.is_empty() {
-            return Ok(Continue(()));
-        }
-        let tally = arrays.count(self.findings.options)?;
-        if tally.count == 0 {
-            return Ok(Continue(()));
-        }
-        match self.findings.report(subject, Difference::Values(tally.count)) {
-            Continue(()) => arrays.list(tally, self.findings.options.most_listed),
-            stop => Ok(stop),
-        }
+        self.findings.or_fail(compare_values(&arrays, self.findings))
+    }
+}
+
+fn compare_values(arrays: &Arrays, findings: &Findings) -> Result<ControlFlow<()>> {
+    let tally = (!arrays.shape().contains(&0)).then(|| arrays.count(findings.options)).transpose()?;
+    let Some(tally) = tally.filter(|tally| tally.count > 0) else { return Ok(Continue(())) };
+    match findings.report(arrays.subject, Difference::Values(tally.count)) {
+        Continue(()) => arrays.list(tally, findings.options.most_listed),
+        stop => Ok(stop),
     }
 }

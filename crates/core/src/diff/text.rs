@@ -1,5 +1,7 @@
 //! Names, types and indices as text that is safe to show on a terminal.
 
+use std::path::Path;
+
 use crate::tree::type_name;
 use h5fs_base::geometry::Axes;
 use h5fs_base::logging::one_line;
@@ -13,6 +15,10 @@ pub fn printable(bytes: &[u8]) -> String {
         text.extend(part.invalid().escape_ascii().map(char::from));
     }
     text
+}
+
+pub fn printable_path(path: &Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes())
 }
 
 /// As in `[3,4,5]`.

@@ -140,12 +140,8 @@ pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result
         expect(editor, to, Some(&Manifest { attributes: types_of(editor, from)?, ..Manifest::default() }))?;
     }
     names.iter().try_for_each(|name| {
-        match set_copied(
-            editor,
-            to,
-            name,
-            &attribute_bytes(editor.transaction, from, name)?.unwrap_or_default(),
-        ) {
+        let value = attribute_bytes(editor.transaction, from, name)?.unwrap_or_default();
+        match set_copied(editor, to, name, &value) {
             Err(error) if error.kind() == ErrorKind::Refused && is_kept(name)? => Ok(()),
             outcome => outcome,
         }

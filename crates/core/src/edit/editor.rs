@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::fill::is_one_value;
-use super::intent::{self, EditRequest, Inside, Intent, Operand, ValueForm};
+use super::intent::{self, Inside, Intent, Operand, ValueForm};
 use super::recent_edits::RecentEdits;
 use super::staging::Staging;
 use super::writer::Writer;
@@ -113,11 +113,8 @@ impl Editor<'_> {
     pub(super) fn revision(&self, role: &Role) -> Result<u64> {
         Ok(match role {
             Role::Attribute(id, name) | Role::Array(Recipe { object: id, attribute: Some(name), .. }, _) => {
-                BuildHasherDefault::<DefaultHasher>::new().hash_one(attribute_bytes(
-                    self.transaction,
-                    *id,
-                    name,
-                )?)
+                let value = attribute_bytes(self.transaction, *id, name)?;
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
             }
             _ => role.object().and_then(|id| self.edits().revisions.get(&id).copied()).unwrap_or(0),
         })
@@ -163,8 +160,18 @@ impl Editor<'_> {
 
     /// The role of the entry in this slot, if there is one.
     pub(super) fn role_at(&self, slot: &DirSlot) -> Result<Option<Role>> {
+        self.occupant(slot, |_, _| false)
+    }
+
+    /// As [`role_at`](Self::role_at), but also `None` for a view that `gives_way` to a new file of its name.
+    pub(super) fn occupant(
+        &self,
+        slot: &DirSlot,
+        gives_way: fn(&Self, &Entry) -> bool,
+    ) -> Result<Option<Role>> {
         match self.lookup(slot) {
             Err(error) if error.is_absent() => Ok(None),
+            Ok(entry) if gives_way(self, &entry) => Ok(None),
             found => found?.role(self.scope).map(Some),
         }
     }
@@ -212,11 +219,9 @@ impl Editor<'_> {
         }
     }
 
-    /// An unlinked file, beside the HDF5 file if possible, as the system's temporary folder is often held in
-    /// memory.
+    /// An unlinked file, beside the HDF5 file if possible.
     pub fn temporary_file(&self) -> Result<File> {
-        let path = self.transaction.main().path();
-        Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
+        crate::import::temporary_file(self.transaction.main().path())
     }
 
     pub(super) fn operand(&self, role: &Role) -> Result<Operand> {
@@ -265,11 +270,14 @@ impl Editor<'_> {
             {
                 self.transaction.dataset(id)?.check_writable()?;
             }
-            if let (Operand::TextView, Some(recipe)) = (operand, recipe) {
-                self.check_parsable(&recipe)?;
+            if let (Operand::TextView, Some(recipe)) = (operand, recipe)
+                && recipe.stored(self.scope)?.datatype().has_references()
+            {
+                // A reference cannot be made from its text.
+                return Err(Error::refused("references cannot be written"));
             }
         }
-        intent::decide(EditRequest::Write(operand))
+        intent::write(operand)
     }
 
     /// Whether writing to this view's name makes a new plain file, which then hides the view. That holds for

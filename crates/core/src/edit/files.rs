@@ -1,7 +1,7 @@
 //! The lifecycle of a file that is written: from `open` or `create` through its writes to its last `close`.
 
 use super::editor::{DirSlot, Editor, Subject};
-use super::intent::{self, EditRequest, Intent, NewName, Operand, ValueForm};
+use super::intent::{self, Intent, NewName, Operand, ValueForm};
 use super::rows::partial_row;
 pub use super::staging::imported;
 use super::staging::{Basis, Staging};
@@ -51,9 +51,9 @@ pub fn create(editor: &Editor, slot: &DirSlot, mode: Mode, process: u32) -> Resu
     let destination = NewName {
         inside: editor.inside(slot)?,
         holds: backup.as_ref().map_or(Ok(Operand::Absent), |backup| editor.operand(&backup.role))?,
-        is_parsed: import::is_parsed(editor, slot)?,
+        is_parsed: import::kind_of(editor, slot)?.is_some(),
     };
-    let staging = match (intent::decide(EditRequest::Create(destination))?, backup) {
+    let staging = match (intent::create(destination)?, backup) {
         (Intent::Replace, Some(backup)) => {
             Some(replace::new_staging(editor, backup::restore(editor, slot, &backup)?)?)
         }
@@ -193,7 +193,7 @@ pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>,
     }
     let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
     let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
-    let intent = intent::decide(EditRequest::Truncate { operand: editor.operand(&subject.role)?, shrinks })?;
+    let intent = intent::truncate(editor.operand(&subject.role)?, shrinks)?;
     if intent == Intent::Resize {
         return in_place::resize(editor, &subject.role, size);
     }

@@ -1,5 +1,6 @@
 //! What a request to change something means. This only decides: it sees plain facts, and changes nothing.
 
+use crate::tree::xattr::Property;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// What a request acts on, classified by how it can be changed.
@@ -70,33 +71,15 @@ pub enum Moved {
     Other,
 }
 
-/// Which of `user.h5fs.*` is set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aspect {
-    Dtype,
-    Shape,
-    /// Chunks, maxshape or filters.
-    Storage,
-}
-
-#[derive(Clone, Copy, Debug)]
+/// A request to set one of `user.h5fs.*`.
 pub struct Describing {
-    pub aspect: Aspect,
+    pub property: Property,
     /// Whether the xattr has this value already.
     pub is_unchanged: bool,
     /// Whether the file is open with a replacement under way.
     pub is_being_replaced: bool,
     /// Whether the dataset was made as a plain file during this mount.
     pub was_plain: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum EditRequest {
-    Write(Operand),
-    Truncate { operand: Operand, shrinks: bool },
-    Create(NewName),
-    Rename(Moved, NewName),
-    Describe(Operand, Describing),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,23 +104,17 @@ pub enum Intent {
     Compare,
 }
 
-pub fn decide(request: EditRequest) -> Result<Intent> {
-    match request {
-        EditRequest::Write(operand) => write(operand),
-        EditRequest::Truncate { operand, shrinks } => Ok(match (write(operand)?, operand) {
-            (Intent::InPlace, Operand::Plain) => Intent::Resize,
-            (Intent::InPlace, _) if !shrinks => Intent::Resize,
-            (Intent::InPlace, Operand::Npy(_)) => Intent::Import,
-            (Intent::InPlace, _) => Intent::Replace,
-            (whole, _) => whole,
-        }),
-        EditRequest::Create(to) => create(to),
-        EditRequest::Rename(moved, to) => rename(moved, to),
-        EditRequest::Describe(operand, describing) => describe(operand, describing),
-    }
+pub fn truncate(operand: Operand, shrinks: bool) -> Result<Intent> {
+    Ok(match (write(operand)?, operand) {
+        (Intent::InPlace, Operand::Plain) => Intent::Resize,
+        (Intent::InPlace, _) if !shrinks => Intent::Resize,
+        (Intent::InPlace, Operand::Npy(_)) => Intent::Import,
+        (Intent::InPlace, _) => Intent::Replace,
+        (whole, _) => whole,
+    })
 }
 
-fn write(operand: Operand) -> Result<Intent> {
+pub fn write(operand: Operand) -> Result<Intent> {
     use {Operand::*, ValueForm::*};
     match operand {
         Plain | Dataset(Fixed) | Npy(Fixed) | Part(Fixed) => Ok(Intent::InPlace),
@@ -152,7 +129,7 @@ fn write(operand: Operand) -> Result<Intent> {
     }
 }
 
-fn create(to: NewName) -> Result<Intent> {
+pub fn create(to: NewName) -> Result<Intent> {
     match (to.holds, to.inside) {
         (Operand::Dataset(_) | Operand::Attribute, _) => Ok(Intent::Replace),
         (Operand::Absent, Inside::Attributes) => Ok(Intent::NewAttribute),
@@ -164,7 +141,7 @@ fn create(to: NewName) -> Result<Intent> {
 }
 
 /// `sed -i`, `rsync` and editors save by renaming a file of new content over the old.
-fn rename(moved: Moved, to: NewName) -> Result<Intent> {
+pub fn rename(moved: Moved, to: NewName) -> Result<Intent> {
     Ok(match (moved, to.holds, to.inside) {
         // On EXDEV, `mv` copies the value and removes the original.
         (Moved::ForeignAttribute, ..) => return Err(Error::quiet(ErrorKind::CrossesFiles)),
@@ -181,19 +158,19 @@ fn rename(moved: Moved, to: NewName) -> Result<Intent> {
     })
 }
 
-fn describe(operand: Operand, it: Describing) -> Result<Intent> {
+pub fn describe(operand: Operand, it: Describing) -> Result<Intent> {
     let is_dataset = matches!(operand, Operand::Plain | Operand::Dataset(_));
-    Ok(match it.aspect {
+    Ok(match it.property {
         // `cp -a` sets `user.h5fs.*` for the new content before it closes the file.
-        Aspect::Dtype | Aspect::Shape if it.is_being_replaced && is_dataset && !it.is_unchanged => {
+        Property::Dtype | Property::Shape if it.is_being_replaced && is_dataset && !it.is_unchanged => {
             Intent::Compare
         }
         _ if it.is_being_replaced => Intent::Nothing,
         _ if operand == Operand::Plain => Intent::Retype,
         _ if it.is_unchanged => Intent::Nothing,
         _ if !is_dataset => return Err(Error::refused("only a dataset itself can be described")),
-        Aspect::Storage if it.was_plain => Intent::Retype,
-        Aspect::Shape => Intent::Resize,
+        Property::Chunks | Property::Maxshape | Property::Filters if it.was_plain => Intent::Retype,
+        Property::Shape => Intent::Resize,
         _ => {
             return Err(Error::refused(
                 "a dataset keeps its dtype, chunks, maxshape and filters; replace it with a .npy",
@@ -213,8 +190,8 @@ mod tests {
 
     type Outcome = std::result::Result<Intent, ErrorKind>;
 
-    fn check(request: EditRequest, expected: Outcome) {
-        assert_eq!(decide(request).map_err(|error| error.kind()), expected, "{request:?}");
+    fn outcome(decision: Result<Intent>) -> Outcome {
+        decision.map_err(|error| error.kind())
     }
 
     fn to(inside: Inside, holds: Operand, name: &str) -> NewName {
@@ -239,10 +216,9 @@ mod tests {
             (View, [Err(Refused); 3]),
             (Link, [Err(Refused); 3]),
         ];
-        for (operand, [write, down, up]) in table {
-            check(EditRequest::Write(operand), write);
-            check(EditRequest::Truncate { operand, shrinks: true }, down);
-            check(EditRequest::Truncate { operand, shrinks: false }, up);
+        for (operand, expected) in table {
+            let decisions = [write(operand), truncate(operand, true), truncate(operand, false)];
+            assert_eq!(decisions.map(outcome), expected, "{operand:?}");
         }
     }
 
@@ -257,7 +233,7 @@ mod tests {
             (to(Inside::Attributes, Attribute, "moved-aside"), Ok(Replace)),
             (to(Inside::View, Absent, "0"), Err(Refused)),
         ] {
-            check(EditRequest::Create(destination), expected);
+            assert_eq!(outcome(create(destination)), expected, "{destination:?}");
         }
     }
 
@@ -286,34 +262,34 @@ mod tests {
             (Moved::Attribute, to(Inside::Attributes, Attribute, "b"), Ok(Replace)),
             (Moved::ForeignAttribute, in_group(Absent, "b"), Err(CrossesFiles)),
         ] {
-            check(EditRequest::Rename(moved, destination), expected);
+            assert_eq!(outcome(rename(moved, destination)), expected, "{moved:?} to {destination:?}");
         }
     }
 
     #[test]
     fn descriptions() {
-        for (operand, aspect, state, expected) in [
-            (Plain, Aspect::Dtype, "", Ok(Retype)),
-            (Plain, Aspect::Shape, "unchanged", Ok(Retype)),
-            (Dataset(Fixed), Aspect::Shape, "", Ok(Resize)),
-            (Dataset(Fixed), Aspect::Dtype, "", Err(Refused)),
-            (Dataset(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
-            (Dataset(Fixed), Aspect::Storage, "", Err(Refused)),
-            (Dataset(Fixed), Aspect::Storage, "was plain", Ok(Retype)),
-            (Dataset(Fixed), Aspect::Dtype, "was plain", Err(Refused)),
-            (Dataset(Fixed), Aspect::Dtype, "being replaced", Ok(Compare)),
-            (Dataset(Fixed), Aspect::Storage, "being replaced", Ok(Nothing)),
-            (Npy(Fixed), Aspect::Shape, "being replaced", Ok(Nothing)),
-            (Npy(Fixed), Aspect::Shape, "", Err(Refused)),
-            (Part(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
+        for (operand, property, state, expected) in [
+            (Plain, Property::Dtype, "", Ok(Retype)),
+            (Plain, Property::Shape, "unchanged", Ok(Retype)),
+            (Dataset(Fixed), Property::Shape, "", Ok(Resize)),
+            (Dataset(Fixed), Property::Dtype, "", Err(Refused)),
+            (Dataset(Fixed), Property::Dtype, "unchanged", Ok(Nothing)),
+            (Dataset(Fixed), Property::Chunks, "", Err(Refused)),
+            (Dataset(Fixed), Property::Chunks, "was plain", Ok(Retype)),
+            (Dataset(Fixed), Property::Dtype, "was plain", Err(Refused)),
+            (Dataset(Fixed), Property::Dtype, "being replaced", Ok(Compare)),
+            (Dataset(Fixed), Property::Chunks, "being replaced", Ok(Nothing)),
+            (Npy(Fixed), Property::Shape, "being replaced", Ok(Nothing)),
+            (Npy(Fixed), Property::Shape, "", Err(Refused)),
+            (Part(Fixed), Property::Dtype, "unchanged", Ok(Nothing)),
         ] {
             let describing = Describing {
-                aspect,
+                property,
                 is_unchanged: state == "unchanged",
                 is_being_replaced: state == "being replaced",
                 was_plain: state == "was plain",
             };
-            check(EditRequest::Describe(operand, describing), expected);
+            assert_eq!(outcome(describe(operand, describing)), expected, "{operand:?}, {state}");
         }
     }
 }

@@ -108,11 +108,8 @@ fn link_path(editor: &Editor, group: &GroupPath, text: &[u8]) -> Option<Vec<u8>>
     let (mut start, mut rest) = (group, text);
     if text.starts_with(b"/") {
         let mount_point = (editor.mounted_at)()?;
-        rest = std::path::Path::new(std::ffi::OsStr::from_bytes(text))
-            .strip_prefix(mount_point)
-            .ok()?
-            .as_os_str()
-            .as_bytes();
+        let path = std::path::Path::new(std::ffi::OsStr::from_bytes(text));
+        rest = path.strip_prefix(mount_point).ok()?.as_os_str().as_bytes();
         start = group.ancestry().last()?;
     } else if components(text).all(|name| name != b"..") {
         return Some(text.to_vec());
@@ -125,10 +122,8 @@ fn link_path(editor: &Editor, group: &GroupPath, text: &[u8]) -> Option<Vec<u8>>
             _ => names.push(name.to_vec()),
         }
     }
-    start
-        .id()
-        .is_in_main_file()
-        .then(|| [&b"/"[..], &[&start.found.path[..], &names].concat().join(&b'/')].concat())
+    let path = [&start.found.path[..], &names].concat().join(&b'/');
+    start.id().is_in_main_file().then(|| [&b"/"[..], &path].concat())
 }
 
 /// The link behind a name: the link of that name, or for a form that `list=` shows (`x.npy`), the

@@ -72,9 +72,16 @@ impl RecentEdits {
         self.hook_state.borrow().unmet().collect()
     }
 
-    pub(super) fn displace(&mut self, displaced: Displaced) {
-        if memchr::memmem::find(&displaced.backup, &displaced.name).is_some() {
-            self.displaced.push_front(displaced);
+    pub(super) fn displace(
+        &mut self,
+        owner: ObjectId,
+        [name, backup]: [&[u8]; 2],
+        dataset: Option<ObjectId>,
+        process: u32,
+    ) {
+        if memchr::memmem::find(backup, name).is_some() {
+            let (name, backup, at) = (name.to_vec(), backup.to_vec(), Instant::now());
+            self.displaced.push_front(Displaced { owner, name, backup, dataset, process, at });
             self.displaced.truncate(MAX_DISPLACED);
         }
     }

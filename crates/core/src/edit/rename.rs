@@ -1,16 +1,15 @@
 //! Renaming, which is also how `sed -i`, `rsync` and editors save.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::editor::{DirSlot, Editor};
 use super::fill::same_type;
-use super::intent::{self, EditRequest, Intent, Moved, NewName, Operand};
+use super::intent::{self, Intent, Moved, NewName, Operand};
 use super::namespace::{check_unshared, link_behind};
-use super::recent_edits::{Displaced, is_backup_name};
+use super::recent_edits::is_backup_name;
 use super::staging::Staging;
 use super::{attributes, backup, datasets, import, replace, saved_text};
-use crate::tree::{self, Entry, GroupPath, ListedForm, Role, attribute_bytes, xattr};
+use crate::tree::{self, GroupPath, ListedForm, Role, attribute_bytes, xattr};
 use crate::view;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Link, LinkTarget, Manifest};
@@ -26,10 +25,7 @@ pub fn rename(editor: &Editor, from: &DirSlot, to: &DirSlot, may_replace: bool, 
     // else takes over the view's name, or is refused.
     let is_text = editor.operand(&source) == Ok(Operand::Plain)
         || (matches!(source, Role::Attribute(..)) && is_temporary_name(&from.name, &to.name));
-    let occupant = match is_text {
-        true => occupant(editor, to, Editor::is_taken_over)?,
-        false => occupant(editor, to, Editor::gives_way)?,
-    };
+    let occupant = editor.occupant(to, if is_text { Editor::is_taken_over } else { Editor::gives_way })?;
     let backup = if occupant.is_none() { backup::find(editor, to, process)? } else { None };
     // Renaming the backup itself back to its old name is an ordinary rename.
     let backup = backup.filter(|backup| !is_same(&backup.role, &source));
@@ -42,22 +38,14 @@ pub fn rename(editor: &Editor, from: &DirSlot, to: &DirSlot, may_replace: bool, 
             Operand::TextView if !is_text => Operand::View,
             operand => operand,
         },
-        is_parsed: import::is_parsed(editor, to)?,
+        is_parsed: import::kind_of(editor, to)?.is_some(),
     };
-    let goal = match (intent::decide(EditRequest::Rename(moved, destination))?, &source) {
+    let goal = match (intent::rename(moved, destination)?, &source) {
         (Intent::Move, Role::Attribute(id, name)) => {
             attributes::change(editor, *id, name, |hooks, object| {
                 hooks.rename_attribute(object, name, &to.name)
             })?;
-            let (name, backup) = (name.clone(), to.name.clone());
-            editor.edits().displace(Displaced {
-                owner: *id,
-                name,
-                backup,
-                dataset: None,
-                process,
-                at: Instant::now(),
-            });
+            editor.edits().displace(*id, [name, &to.name], None, process);
             return Ok(());
         }
         (Intent::Move, _) => return move_link(editor, &source, from, to, process),
@@ -100,20 +88,6 @@ fn is_same(one: &Role, other: &Role) -> bool {
         }
         (Role::Dataset(one), Role::Dataset(other)) => one.id == other.id,
         _ => false,
-    }
-}
-
-/// What a rename to this slot would replace. `None` also for a view that gives up its name, according to
-/// `leaves`.
-fn occupant<'a>(
-    editor: &Editor<'a>,
-    slot: &DirSlot,
-    leaves: fn(&Editor<'a>, &Entry) -> bool,
-) -> Result<Option<Role>> {
-    match editor.lookup(slot) {
-        Err(error) if error.is_absent() => Ok(None),
-        Ok(entry) if leaves(editor, &entry) => Ok(None),
-        found => found?.role(editor.scope).map(Some),
     }
 }
 
@@ -218,17 +192,14 @@ fn move_link(editor: &Editor, source: &Role, from: &DirSlot, to: &DirSlot, proce
     match &replaced {
         Some(replaced) if stays_in_group && replaced.name == link.name => return Ok(()),
         Some(replaced) => evict(editor, &to_group, replaced, is_group)?,
-        None if name == to.name && occupant(editor, to, Editor::gives_way)?.is_some() => {
+        None if name == to.name && editor.occupant(to, Editor::gives_way)?.is_some() => {
             return Err(Error::refused("the new name is a view"));
         }
         None => {}
     }
     let name = replaced.as_ref().map_or(name, |replaced| &replaced.name);
-    transaction.edit_links(from_group.id())?.move_link(
-        &link.name,
-        &*transaction.edit_links(to_group.id())?,
-        name,
-    )?;
+    let links = transaction.edit_links(from_group.id())?;
+    links.move_link(&link.name, &*transaction.edit_links(to_group.id())?, name)?;
     if let (LinkTarget::Hard(address), false) = (&link.target, is_group) {
         editor.with_hooks(|hooks| {
             hooks.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name))
@@ -237,14 +208,7 @@ fn move_link(editor: &Editor, source: &Role, from: &DirSlot, to: &DirSlot, proce
     if let (Role::Dataset(object), LinkTarget::Hard(_), true) = (source, &link.target, stays_in_group)
         && matches!(editor.operand(source), Ok(Operand::Dataset(_)))
     {
-        editor.edits().displace(Displaced {
-            owner: from_group.id(),
-            name: link.name,
-            backup: name.to_vec(),
-            dataset: Some(object.id),
-            process,
-            at: Instant::now(),
-        });
+        editor.edits().displace(from_group.id(), [&link.name, name], Some(object.id), process);
     }
     Ok(())
 }

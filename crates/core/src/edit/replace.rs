@@ -87,12 +87,8 @@ fn values_for_part(
             staging.len()
         )));
     }
-    Ok(view::raw_file_array(
-        staging.file()?.clone(),
-        part.datatype().clone(),
-        part.shape().to_vec(),
-        editor.order(),
-    ))
+    let file = staging.file()?.clone();
+    Ok(view::raw_file_array(file, part.datatype().clone(), part.shape().to_vec(), editor.order()))
 }
 
 fn replace_dataset(editor: &Editor, id: ObjectId, staging: &Staging) -> Result<()> {

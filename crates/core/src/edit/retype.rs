@@ -8,7 +8,7 @@ use super::datasets::{self, WORTH_A_COMMIT};
 use super::description::{DatasetSpec, parse_shape};
 use super::editor::{Editor, Subject};
 use super::fill::{MAX_VALUE, count_lines, fill, is_one_value};
-use super::intent::{self, Aspect, Describing, EditRequest, Intent, Operand};
+use super::intent::{self, Describing, Intent, Operand};
 use super::staging::Staging;
 use crate::array::is_plain;
 use crate::tree::xattr::{self, Property, XattrName};
@@ -72,16 +72,12 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
     let present = xattr::property(editor.scope, &subject.role, which)?;
     let operand = editor.operand(&subject.role)?;
     let describing = Describing {
-        aspect: match which {
-            Property::Dtype => Aspect::Dtype,
-            Property::Shape => Aspect::Shape,
-            Property::Chunks | Property::Maxshape | Property::Filters => Aspect::Storage,
-        },
+        property: which,
         is_unchanged: present.as_ref().is_some_and(|present| present.as_bytes() == value.trim_ascii()),
         is_being_replaced: subject.is_being_replaced(),
         was_plain: subject.role.object().is_some_and(|id| editor.edits().described.contains_key(&id)),
     };
-    let intent = intent::decide(EditRequest::Describe(operand, describing))?;
+    let intent = intent::describe(operand, describing)?;
     let Some(id) = subject.role.object().filter(|_| intent != Intent::Nothing) else { return Ok(()) };
     check_editable(id)?;
     match intent {

@@ -2,9 +2,8 @@
 
 use super::editor::Editor;
 use crate::array::is_plain;
-use crate::tree::{Decoding, Entry, Recipe, Role};
+use crate::tree::{Decoding, Entry, Role};
 use crate::view::Format;
-use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Kind;
 
 /// Whether people write a slice's values in this format, rather than save a picture or a table under its name.
@@ -36,13 +35,5 @@ impl Editor<'_> {
             _ => self.takes_values(&role),
         };
         self.gives_way(entry) && !entry.role(self.scope).is_ok_and(stays_view)
-    }
-
-    /// Refuses a text view of references, which cannot be made from their text.
-    pub(super) fn check_parsable(&self, recipe: &Recipe) -> Result<()> {
-        match recipe.stored(self.scope)?.datatype().has_references() {
-            true => Err(Error::refused("references cannot be written")),
-            false => Ok(()),
-        }
     }
 }

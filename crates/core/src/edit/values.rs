@@ -97,7 +97,17 @@ pub fn check_start(editor: &Editor, staging: &Staging) -> Result<()> {
 pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, staging: &Staging) -> Result<()> {
     let target = Target::of(editor, recipe)?;
     if let Some(name) = &recipe.attribute {
-        return apply_to_attribute(editor, recipe, name, &target, format, staging);
+        let mut elements = Elements::default();
+        let take = |value: ElemRef| {
+            value.append_to(&mut elements);
+            Ok(())
+        };
+        target.parse(editor, staging, format, take).map_err(as_invalid)?;
+        let (datatype, shape) = (target.shown.datatype().clone(), target.shown.shape().to_vec());
+        let value = InMemory { datatype, shape, elements };
+        return attributes::change(editor, recipe.object, name, |hooks, object| {
+            hooks.set_attribute(object, name, &view::attribute_bytes(&value))
+        });
     }
     let first = staging.first(target.count());
     let mut spool = Spool::new(editor.temporary_file()?, target.stored.datatype().clone());
@@ -111,30 +121,6 @@ pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, staging: &Staging
     };
     spool.write_to(&*array, first)?;
     editor.data_changed(recipe.object)
-}
-
-fn apply_to_attribute(
-    editor: &Editor,
-    recipe: &Recipe,
-    name: &[u8],
-    target: &Target,
-    format: Format,
-    staging: &Staging,
-) -> Result<()> {
-    let mut elements = Elements::default();
-    let take = |value: ElemRef| {
-        value.append_to(&mut elements);
-        Ok(())
-    };
-    target.parse(editor, staging, format, take).map_err(as_invalid)?;
-    let value = InMemory {
-        datatype: target.shown.datatype().clone(),
-        shape: target.shown.shape().to_vec(),
-        elements,
-    };
-    attributes::change(editor, recipe.object, name, |hooks, object| {
-        hooks.set_attribute(object, name, &view::attribute_bytes(&value))
-    })
 }
 
 /// Turns [`ErrorKind::Incomplete`] into EINVAL, since no more text can follow at `close`.

@@ -170,11 +170,8 @@ impl Writer {
     /// Fails the staged content after the program has been given `error`, so that no later `close` applies it after
     /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
     pub fn refuse(&self, error: &Error) {
-        if let Some(staging) = self
-            .state()
-            .staging
-            .as_mut()
-            .filter(|staging| staging.is_pending() && error.kind() != ErrorKind::InvalidInput)
+        let may_be_completed = error.kind() == ErrorKind::InvalidInput;
+        if let Some(staging) = self.state().staging.as_mut().filter(|it| it.is_pending() && !may_be_completed)
         {
             staging.fail(error.clone());
         }

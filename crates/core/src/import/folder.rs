@@ -15,12 +15,9 @@ fn identity(metadata: &Metadata) -> Identity {
     (metadata.dev(), metadata.ino())
 }
 
-pub fn open(folder: &Input, context: &Context) -> Result<Item> {
-    below(folder, context, &[])
-}
-
-fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<Item> {
-    if ancestors.contains(&identity(folder.metadata())) {
+/// `ancestors` are the folders that contain it, up to the one that the user named.
+pub fn open(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<Item> {
+    if ancestors.contains(&identity(&folder.metadata)) {
         return Err(Error::new(
             ErrorKind::LinkLoop,
             format!("{folder}: it is a symlink to a folder that it lies in"),
@@ -32,14 +29,14 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
             format!("{folder}: folders are limited to {MAX_DEPTH} levels"),
         ));
     }
-    let ancestors = [ancestors, &[identity(folder.metadata())]].concat();
+    let ancestors = [ancestors, &[identity(&folder.metadata)]].concat();
     let about_folder = |error| Error::from(error).about(folder);
     let destination = context.destination.metadata().ok().map(|metadata| identity(&metadata));
     let mut inputs = Vec::new();
     for entry in folder.path().read_dir().map_err(about_folder)? {
         let input = Input::at(&entry.map_err(about_folder)?.path())?;
         // The HDF5 file that is being written may be in the folder, and is left out.
-        if Some(identity(input.metadata())) != destination {
+        if Some(identity(&input.metadata)) != destination {
             inputs.push(input);
         }
     }
@@ -48,7 +45,7 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
     let member = |input: Input| -> MemberOpener {
         let ancestors = ancestors.clone();
         Box::new(move |context, wanted| match input.is_folder() {
-            true => below(&input, context, &ancestors),
+            true => open(&input, context, &ancestors),
             false => super::open(&input, context, wanted),
         })
     };

@@ -8,7 +8,7 @@ use crate::array::{Array, Keep};
 use crate::view::for_each_tile;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, Hyperslab, cover, element_count};
-use h5fs_base::model::{Datatype, Elements};
+use h5fs_base::model::{Datatype, Elements, Heap};
 
 /// About this many bytes are read at a time.
 pub const PIECE: usize = 2 << 20;
@@ -100,10 +100,6 @@ impl Incoming {
         Self { subject, read: Box::new(read), ..self }
     }
 
-    pub fn bytes(&self) -> u64 {
-        element_count(&self.shape).saturating_mul(self.datatype.size as u64)
-    }
-
     /// Reads everything on all cores, and calls `write` on this thread. With `is_onto_fill`, it is not called for
     /// the blocks that a sparse input omits.
     pub fn pour(
@@ -112,40 +108,33 @@ impl Incoming {
         is_onto_fill: bool,
         write: impl Fn(Hyperslab, &Elements) -> Result<()>,
     ) -> Result<()> {
-        context.report.begin(&self.subject, self.bytes());
+        let size = self.datatype.size as u64;
+        context.report.begin(&self.subject, element_count(&self.shape).saturating_mul(size));
         let mut written = 0;
         context.in_parallel(
             self.parts,
             |part, send| (self.read)(part, &mut |slab, elements| send((slab, elements))),
             |(slab, elements): (Hyperslab, Elements)| {
                 let count = slab.count();
-                let bytes = count.saturating_mul(self.datatype.size as u64);
+                let bytes = count.saturating_mul(size);
                 written = count.saturating_add(written);
                 context.report.advance(bytes);
                 match (elements.bytes.len() as u64, &self.sparse) {
                     _ if count == 0 => Ok(()),
                     (0, Some(_)) if is_onto_fill => Ok(()),
-                    (0, Some(sparse)) => sparse.write_fill(&slab, &write),
+                    (0, Some(sparse)) => {
+                        let most = (PIECE / sparse.fill.len()).max(1) as u64;
+                        for_each_tile(&slab, &vec![1; slab.0.len()], most, |tile| {
+                            h5fs_base::cancel::check()?;
+                            write(slab.select(tile), &sparse.fill.repeat(tile.count() as usize).into())
+                        })
+                    }
                     (len, _) if len == bytes => write(slab, &elements),
                     _ => Err(changed().about(&self.subject)),
                 }
             },
         )?;
         if written == element_count(&self.shape) { Ok(()) } else { Err(changed().about(&self.subject)) }
-    }
-}
-
-impl SparseBlocks {
-    fn write_fill(
-        &self,
-        slab: &Hyperslab,
-        write: &impl Fn(Hyperslab, &Elements) -> Result<()>,
-    ) -> Result<()> {
-        let size = self.fill.len();
-        for_each_tile(slab, &vec![1; slab.0.len()], (PIECE / size).max(1) as u64, |tile| {
-            h5fs_base::cancel::check()?;
-            write(slab.select(tile), &self.fill.repeat(tile.count() as usize).into())
-        })
     }
 }
 
@@ -163,6 +152,14 @@ impl<'a> Batcher<'a> {
     /// `first` is the position of the first element, and `size` the size of each.
     pub fn new(shape: &'a [u64], size: usize, first: u64, sink: RegionSink<'a>) -> Self {
         Self { elements: Elements::default(), shape, size, next: first, sink }
+    }
+
+    /// Appends `len` zero bytes, and returns them with the heap for their variable-length data.
+    #[inline]
+    pub fn extend(&mut self, len: usize) -> (&mut [u8], &mut Heap) {
+        let start = self.elements.bytes.len();
+        self.elements.bytes.resize(start + len, 0);
+        (&mut self.elements.bytes[start..], &mut self.elements.heap)
     }
 
     /// Flushes once a piece's worth is buffered.

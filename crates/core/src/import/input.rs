@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Context;
+use super::{Context, temporary_file};
 use crate::view::{PositionedReader, Utf8File};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
@@ -20,7 +20,7 @@ pub struct Input {
     /// The suffix to go by, in place of its own.
     pub format: Option<String>,
     unnamed: Option<Arc<File>>,
-    metadata: Arc<Metadata>,
+    pub(super) metadata: Arc<Metadata>,
 }
 
 impl std::fmt::Display for Input {
@@ -47,7 +47,7 @@ impl Input {
 
     /// Copies a stream to a temporary file, as importers read more than once.
     pub fn gathered(name: &[u8], stream: &mut dyn Read, context: &Context) -> Result<Self> {
-        let (mut file, mut buffer) = (context.temporary_file()?, vec![0; 256 << 10]);
+        let (mut file, mut buffer) = (temporary_file(context.destination)?, vec![0; 256 << 10]);
         loop {
             cancel::check()?;
             match stream.read(&mut buffer)? {
@@ -70,10 +70,6 @@ impl Input {
         self.metadata.is_dir()
     }
 
-    pub(super) fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
     pub(super) fn size(&self) -> u64 {
         self.metadata.len()
     }
@@ -87,7 +83,7 @@ impl Input {
     }
 
     pub(super) fn text(&self, context: &Context) -> Result<Utf8File> {
-        Utf8File::new(self.file()?, context.options.encoding, &|| context.temporary_file())
+        Utf8File::new(self.file()?, context.options.encoding, &|| temporary_file(context.destination))
     }
 
     /// Fails if the file has changed since it was opened, as what was read may then mix two states of it.

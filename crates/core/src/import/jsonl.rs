@@ -51,15 +51,14 @@ fn scalar<'a>(value: &'a Value, notation: &Notation) -> (Kinds, &'a str) {
 
 impl FieldStats {
     fn see(&mut self, value: &Value, notation: &Notation, line: u64, depth: usize) -> Result<()> {
-        if depth > records::MAX_DEPTH {
-            return Err(Error::invalid(format!("values are limited to {} levels", records::MAX_DEPTH)));
-        }
+        records::check_depth(depth)?;
         match value {
             Value::Object(object) => {
                 self.objects += 1;
                 for (position, (key, value)) in object.iter().enumerate() {
                     if !self.keys.contains_key(key) {
-                        check_string(key).and(records::check_columns(self.keys.len() + 1))?;
+                        records::check_string(key.as_bytes())
+                            .and(records::check_columns(self.keys.len() + 1))?;
                         self.keys.insert(key.clone(), ((line, position), FieldStats::default()));
                     }
                     self.keys
@@ -78,7 +77,7 @@ impl FieldStats {
             Value::Null => {}
             _ => {
                 let (kinds, text) = scalar(value, notation);
-                check_string(text)?;
+                records::check_string(text.as_bytes())?;
                 self.scalars.see(kinds, text.as_bytes(), line);
             }
         }
@@ -100,10 +99,6 @@ impl FieldStats {
         }
         records::check_columns(self.keys.len().max(1))
     }
-}
-
-fn check_string(text: &str) -> Result<()> {
-    if text.contains('\0') { Err(Error::invalid("a string holds a NUL, which would end it")) } else { Ok(()) }
 }
 
 struct Plan<'a> {
@@ -130,15 +125,10 @@ impl Plan<'_> {
         if field.objects + field.lists == 0 {
             let mut stats = field.scalars.clone();
             stats.kinds |= Kinds::EMPTY.when(scalars < count);
-            return Ok(stats.imposed(given, joined).unwrap_or_else(|| {
-                let (datatype, reason) =
-                    stats.datatype(&self.notation.of_column(stats.kinds, DecimalMarks::default()));
-                let subject = if path.is_empty() { "it".into() } else { format!("`{}`", path.join(".")) };
-                reason.inspect(|reason| {
-                    self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
-                });
-                datatype
-            }));
+            let notation = self.notation.of_column(stats.kinds, DecimalMarks::default());
+            let subject = if path.is_empty() { "it".into() } else { format!("`{}`", path.join(".")) };
+            let inferred = || stats.inferred(&notation, &subject, self.input, self.context);
+            return Ok(stats.imposed(given, joined).unwrap_or_else(inferred));
         }
         if scalars + field.lists == 0 && !field.keys.is_empty() && !field.keys.contains_key("") {
             let mut keys: Vec<_> = field.keys.iter().collect();
@@ -276,16 +266,8 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
         let first = starts.get(block as usize).ok_or_else(changed)? * element_count(&axes);
         let mut batcher = Batcher::new(&whole, size, first, sink);
         each_value(&file, block, |value, _| {
-            let start = batcher.elements.bytes.len();
-            batcher.elements.bytes.resize(start + record.size, 0);
-            store(
-                value,
-                Some(&all),
-                &record,
-                &notation,
-                &mut batcher.elements.bytes[start..],
-                &mut batcher.elements.heap,
-            )?;
+            let (out, heap) = batcher.extend(record.size);
+            store(value, Some(&all), &record, &notation, out, heap)?;
             batcher.pause()
         })?;
         batcher.flush()

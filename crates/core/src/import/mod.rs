@@ -48,8 +48,8 @@ use h5fs_base::model::Datatype;
 type Importer = fn(&Input, &Context, Option<&Datatype>) -> Result<Item>;
 
 const IMPORTERS: &[(&str, Importer)] = &[
-    ("csv", csv::open_csv),
-    ("tsv", csv::open_tsv),
+    ("csv", |input, context, wanted| csv::open(input, context, wanted, false)),
+    ("tsv", |input, context, wanted| csv::open(input, context, wanted, true)),
     ("jsonl", jsonl::open),
     ("ndjson", jsonl::open),
     ("parquet", parquet::open),
@@ -93,14 +93,12 @@ pub struct Context<'a> {
     pub destination: &'a Path,
 }
 
-impl Context<'_> {
-    /// An unlinked file, beside the destination if possible, as the system's temporary folder is often held
-    /// in memory.
-    pub fn temporary_file(&self) -> Result<File> {
-        let folder = self.destination.parent().unwrap_or(self.destination);
-        Ok(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?)
-    }
+/// An unlinked file, beside another if possible, as the system's temporary folder is often held in memory.
+pub(crate) fn temporary_file(beside: &Path) -> Result<File> {
+    Ok(tempfile::tempfile_in(beside.parent().unwrap_or(beside)).or_else(|_| tempfile::tempfile())?)
+}
 
+impl Context<'_> {
     /// Reads the parts of an input on all cores. See [`Producers::run`].
     fn in_parallel<T: Send>(
         &self,
@@ -159,7 +157,7 @@ pub fn stem(name: &[u8]) -> Option<&[u8]> {
 /// Opens a folder, or a file by its suffix. A file with no importer is a plain file.
 pub(crate) fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
     if input.is_folder() {
-        return folder::open(input, context);
+        return folder::open(input, context, &[]);
     }
     let importer = match &input.format {
         Some(format) => importer(format.as_bytes()),

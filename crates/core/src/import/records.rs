@@ -66,6 +66,18 @@ pub fn check_columns(count: usize) -> Result<()> {
     }
 }
 
+pub fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(Error::invalid(format!("values are limited to {MAX_DEPTH} levels")));
+    }
+    Ok(())
+}
+
+#[inline]
+pub fn check_string(text: &[u8]) -> Result<()> {
+    if text.contains(&0) { Err(Error::invalid("a string holds a NUL, which would end it")) } else { Ok(()) }
+}
+
 fn checked_size(size: usize) -> Result<usize> {
     if size <= MAX_RECORD { Ok(size) } else { Err(super::too_large("a record", MAX_RECORD as u64)) }
 }

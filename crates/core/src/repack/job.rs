@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::tiles;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Axes, element_count};
+use h5fs_base::geometry::{Axes, Grid, element_count};
 use h5fs_base::model::{Address, MAX_CHUNK, NewChunks, PointerKind, StoredForm};
 
 /// A dataset without chunks of up to this many bytes is copied by the worker alone.
@@ -44,6 +44,10 @@ impl Job {
         self.chunks.as_ref().map_or_else(|| self.old_chunk(), |chunks| chunks.chunking.shape[..].into())
     }
 
+    pub fn grid(&self, cell: &[u64]) -> Result<Grid> {
+        Grid::new(&self.shape, cell).ok_or_else(|| Error::io("its chunks make no sense"))
+    }
+
     pub fn bytes_of(&self, shape: &[u64]) -> u64 {
         element_count(shape).saturating_mul(self.form.element_size as u64)
     }
@@ -65,11 +69,8 @@ impl Job {
     }
 
     pub fn needs_tiles(&self) -> bool {
-        self.form.content == PointerKind::Plain
-            && self
-                .chunks
-                .as_ref()
-                .is_some_and(|chunks| chunks.fits_filters || self.old_chunk() != self.new_chunk())
+        let needs = |chunks: &NewChunks| chunks.fits_filters || self.old_chunk() != self.new_chunk();
+        self.form.content == PointerKind::Plain && self.chunks.as_ref().is_some_and(needs)
     }
 
     /// Sets elements to what unwritten ones read as.

@@ -11,8 +11,8 @@ use h5fs_store::locking::Locking;
 /// HDF5's lock on a file, for as long as this lives.
 pub struct Lock {
     /// With no symlink in it, so that a symlink to the file stays one.
-    path: PathBuf,
-    file: File,
+    pub path: PathBuf,
+    pub file: File,
     len: u64,
 }
 
@@ -35,14 +35,6 @@ impl Lock {
         }
         let lock = Self { path, len: file.metadata()?.len(), file };
         lock.check().map(|()| lock)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
     }
 
     /// Fails if the file has been replaced, has other hard links or is being written, none of which the lock

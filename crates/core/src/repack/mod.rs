@@ -50,12 +50,6 @@ pub struct RepackRequest {
     pub runtime: runtime::Settings,
 }
 
-impl RepackRequest {
-    fn is_in_place(&self) -> bool {
-        self.out.as_ref().is_none_or(|out| is_same_name(out, &self.source.path))
-    }
-}
-
 pub trait RepackListener: Sync {
     /// The objects have been made, and this many bytes of values are copied next.
     fn begin(&self, bytes: u64);
@@ -78,7 +72,7 @@ pub struct Sizes {
 /// Makes the copy. It forks, so the process must have one thread. After a failure, no file has changed.
 pub fn run(request: &RepackRequest, listener: &dyn RepackListener) -> Result<Sizes> {
     let source = &request.source.path;
-    let out = request.out.as_deref().filter(|_| !request.is_in_place());
+    let out = request.out.as_deref().filter(|out| !is_same_name(out, source));
     let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
     remote::refuse_writing(out.unwrap_or(source)).map_err(about_out)?;
     let replaced = match out {
@@ -86,7 +80,7 @@ pub fn run(request: &RepackRequest, listener: &dyn RepackListener) -> Result<Siz
         Some(out) => replaced_out(out, request.replaces_out, request.runtime.locking).map_err(about_out)?,
     };
     let mut draft = match &replaced {
-        Some(old) => Draft::in_place_of(old.path(), old.file()),
+        Some(old) => Draft::in_place_of(&old.path, &old.file),
         None => {
             Draft::new(out.unwrap_or(source), source.metadata().map_or(0o666, |file| file.mode() & 0o777))
         }
@@ -114,7 +108,8 @@ pub fn run(request: &RepackRequest, listener: &dyn RepackListener) -> Result<Siz
     let planner = Planner::new(&request.overrides, &snapshot)?;
 
     let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
-    let transfer = Transfer::new(original, &copier, &draft, runtime.engine(), request, listener);
+    let (engine, budget, pool) = (runtime.engine(), request.runtime.cache / 2, Default::default());
+    let transfer = Transfer { original, copier: &copier, draft: &draft, engine, listener, budget, pool };
     let objects = walk::copy_objects(&transfer, &planner)?;
     transfer.copy_all(&objects.jobs)?;
     foreign::copy_user_block(original, &draft)?;

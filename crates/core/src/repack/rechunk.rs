@@ -29,36 +29,15 @@ const MAX_CHUNKS_IN_TILE: u64 = 1 << 22;
 const MAX_PASSES: f64 = 3.0;
 const MAX_LOCATED: u64 = 512;
 
-/// The cells of a grid that a written chunk may overlap, in order.
-pub enum Reached {
-    All(u64),
-    Only(Vec<u64>),
-}
-
-impl Reached {
-    pub fn new(stored: &Stored, grid: &Grid) -> Self {
-        let Some(infos) = stored.sparse() else { return Self::All(grid.count()) };
-        let mut numbers = BTreeSet::new();
-        for extent in infos.iter().map(|info| stored.grid.extent(info.number)) {
-            let touched = grid.touched(&extent);
-            numbers.extend((0..touched.count()).map(|n| touched.get(n).number));
-        }
-        Self::Only(numbers.into_iter().collect())
+/// How many cells of a grid a written chunk may overlap, and their numbers in order.
+pub fn reached(stored: &Stored, grid: &Grid) -> (u64, Box<dyn Iterator<Item = u64>>) {
+    let Some(infos) = stored.sparse() else { return (grid.count(), Box::new(0..grid.count())) };
+    let mut numbers = BTreeSet::new();
+    for extent in infos.iter().map(|info| stored.grid.extent(info.number)) {
+        let touched = grid.touched(&extent);
+        numbers.extend((0..touched.count()).map(|n| touched.get(n).number));
     }
-
-    pub fn count(&self) -> u64 {
-        match self {
-            Self::All(count) => *count,
-            Self::Only(numbers) => numbers.len() as u64,
-        }
-    }
-
-    pub fn get(&self, n: u64) -> u64 {
-        match self {
-            Self::All(_) => n,
-            Self::Only(numbers) => numbers[n as usize],
-        }
-    }
+    (numbers.len() as u64, Box::new(numbers.into_iter()))
 }
 
 /// Whether any chunk that reaches into `slab` has been written.
@@ -66,11 +45,8 @@ pub fn holds_any(stored: &Stored, slab: &Hyperslab) -> Result<bool> {
     let touched = stored.grid.touched(slab);
     for start in (0..touched.count()).step_by(MAX_LOCATED as usize) {
         let batch = start..touched.count().min(start + MAX_LOCATED);
-        if stored
-            .locate(&batch.map(|n| touched.get(n).number).collect::<Vec<_>>())?
-            .iter()
-            .any(Option::is_some)
-        {
+        let numbers: Vec<u64> = batch.map(|n| touched.get(n).number).collect();
+        if stored.locate(&numbers)?.iter().any(Option::is_some) {
             return Ok(true);
         }
     }
@@ -106,25 +82,23 @@ pub fn copy(transfer: &Transfer, job: &Job, stored: &Stored) -> Result<()> {
     // Most of a large tile of a sparse dataset would be empty.
     let threads = if stored.sparse().is_some() { 0 } else { transfer.engine.threads.count() as u64 };
     let tile = tiles::choose(&job.shape, &old, &new, threads * FOR_EACH_THREAD / size, most);
-    let grid =
-        |cell: &[u64]| Grid::new(&job.shape, cell).ok_or_else(|| Error::io("its chunks make no sense"));
     let encoded_here = job.chunks.as_ref().filter(|chunks| !chunks.fits_filters);
     let rechunking = Rechunking {
         transfer,
         job,
         stored,
-        tiles: grid(&tile)?,
-        chunks: grid(&new)?,
+        tiles: job.grid(&tile)?,
+        chunks: job.grid(&new)?,
         is_complete: transfer.is_complete(job, stored)?,
         encoder: encoded_here.and_then(|chunks| Pipeline::new(&chunks.chunking.filters)),
     };
     let is_worth_a_spill = tiles::passes(&job.shape, &old, &tile) > MAX_PASSES;
     let spill = is_worth_a_spill.then(|| rechunking.spill()).transpose()?.flatten();
-    let reached = Reached::new(stored, &rechunking.tiles);
+    let (count, numbers) = reached(stored, &rechunking.tiles);
     let mut memory = zeroed(job.bytes_of(&tile))?;
-    for n in 0..reached.count() {
-        rechunking.copy_tile(reached.get(n), &mut memory, spill.as_ref())?;
-        transfer.advance(job, 1, reached.count() * if spill.is_some() { 2 } else { 1 });
+    for number in numbers {
+        rechunking.copy_tile(number, &mut memory, spill.as_ref())?;
+        transfer.advance(job, 1, count * if spill.is_some() { 2 } else { 1 });
     }
     Ok(())
 }
@@ -151,11 +125,8 @@ impl Rechunking<'_> {
                 let extent = stored.grid.extent(infos[n].number);
                 let touched = tiles.touched(&extent);
                 (0..touched.count()).map(|n| touched.get(n)).try_for_each(|overlap| {
-                    self.pack(
-                        elements,
-                        Region { shape: stored.grid.chunk(), slab: &overlap.in_slab },
-                        &mut part,
-                    );
+                    let from = Region { shape: stored.grid.chunk(), slab: &overlap.in_slab };
+                    self.pack(elements, from, &mut part);
                     let offset = self.offset_in_spill(&tiles.extent(overlap.number), &overlap.in_chunk);
                     spill.write_all_at(&part, offset).map_err(about_spill)
                 })
@@ -215,11 +186,8 @@ impl Rechunking<'_> {
                 overlaps.iter().zip(located).filter_map(|(overlap, info)| Some((overlap, info?))).unzip();
             let Some(spill) = spill else {
                 return stored.decode(&infos, scratch, |n, elements, _| {
-                    put(
-                        elements,
-                        Region { shape: stored.grid.chunk(), slab: &overlaps[n].in_chunk },
-                        overlaps[n],
-                    );
+                    let from = Region { shape: stored.grid.chunk(), slab: &overlaps[n].in_chunk };
+                    put(elements, from, overlaps[n]);
                     Ok(())
                 });
             };
@@ -265,11 +233,8 @@ impl Rechunking<'_> {
                 geometry::copy(elements, from, &mut chunk, to, job.form.element_size);
                 encoded.push(encoder.encode(&chunk, scratch)?.into());
                 let corner: Vec<u64> = in_array.0.iter().map(|span| span.start).collect();
-                numbers.push(
-                    self.chunks
-                        .number(&corner)
-                        .ok_or_else(|| Error::io("internal error: a chunk lies outside its array"))?,
-                );
+                let outside = || Error::io("internal error: a chunk lies outside its array");
+                numbers.push(self.chunks.number(&corner).ok_or_else(outside)?);
             }
             transfer.store(job, &self.chunks, numbers.into_iter().map(|number| (number, 0)), &encoded)
         })

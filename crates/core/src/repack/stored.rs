@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::job::Job;
 use crate::catalog::{self, CatalogFile};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{self, Grid, Hyperslab, Region, element_count};
+use h5fs_base::geometry::{self, Grid, Hyperslab, Region};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{ChunkInfo, most_stored};
 use h5fs_codec::{self as codec, Joining, Pipeline, Scratch};
@@ -28,49 +28,32 @@ pub struct Stored<'a> {
     file: &'a Arc<CatalogFile>,
     job: &'a Job,
     pub grid: Grid,
-    infos: Places,
+    /// All written chunks, sorted by number. `None` if they are looked up as needed, or there are no chunks.
+    listed: Option<Vec<ChunkInfo>>,
     /// `None` for a dataset without chunks.
     dataset: Option<catalog::DatasetHandle>,
     /// `None` where libhdf5 has to decode.
     pipeline: Option<Pipeline>,
 }
 
-enum Places {
-    /// All written chunks, sorted by number.
-    Listed(Vec<ChunkInfo>),
-    Asked,
-    /// Each piece follows the one before.
-    Pieces,
-}
-
 impl<'a> Stored<'a> {
     pub fn open(file: &'a Arc<CatalogFile>, job: &'a Job) -> Result<Self> {
-        let grid =
-            Grid::new(&job.shape, &job.old_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
+        let grid = job.grid(&job.old_chunk())?;
         let Some(chunking) = job.form.layout.chunking() else {
             let pipeline = Pipeline::new(&[]).filter(|_| file.vfd().is_some() && job.form.offset.is_some());
-            return Ok(Self { file, job, grid, infos: Places::Pieces, dataset: None, pipeline });
+            return Ok(Self { file, job, grid, listed: None, dataset: None, pipeline });
         };
         let dataset = catalog::DatasetHandle::open(file, job.address)?;
         let written = job.form.written;
         let is_listed = written <= MAX_LISTED || written < grid.count() / SPARSE;
-        let infos = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
-            Some(infos) => Places::Listed(infos),
-            None if grid.count().saturating_sub(written) <= MAX_IN_VAIN => Places::Asked,
-            None => {
-                return Err(Error::refused(format!(
-                    "more than {MAX_IN_VAIN} unwritten chunks would have to be looked up"
-                )));
-            }
-        };
-        Ok(Self {
-            file,
-            job,
-            grid,
-            infos,
-            dataset: Some(dataset),
-            pipeline: Pipeline::new(&chunking.filters),
-        })
+        let listed = is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten();
+        if listed.is_none() && grid.count().saturating_sub(written) > MAX_IN_VAIN {
+            return Err(Error::refused(format!(
+                "more than {MAX_IN_VAIN} unwritten chunks would have to be looked up"
+            )));
+        }
+        let pipeline = Pipeline::new(&chunking.filters);
+        Ok(Self { file, job, grid, listed, dataset: Some(dataset), pipeline })
     }
 
     /// Fails if a filter is missing.
@@ -80,47 +63,39 @@ impl<'a> Stored<'a> {
 
     /// The written chunks, if they are a small part of all.
     pub fn sparse(&self) -> Option<&[ChunkInfo]> {
-        match &self.infos {
-            Places::Listed(infos) if (infos.len() as u64) < self.grid.count() / SPARSE => Some(infos),
-            _ => None,
-        }
+        self.listed.as_deref().filter(|listed| (listed.len() as u64) < self.grid.count() / SPARSE)
     }
 
     /// How many chunks may have been written.
     pub fn candidates(&self) -> u64 {
-        match &self.infos {
-            Places::Listed(infos) => infos.len() as u64,
-            _ => self.grid.count(),
-        }
+        self.listed.as_ref().map_or_else(|| self.grid.count(), |listed| listed.len() as u64)
     }
 
     pub fn count_written(&self) -> Result<u64> {
         const AT_ONCE: u64 = 4096;
         let all = self.candidates();
         let count = |start: u64| Ok(self.among(start..all.min(start + AT_ONCE))?.len() as u64);
-        match self.infos {
-            Places::Asked => (0..all).step_by(AT_ONCE as usize).map(count).sum(),
-            _ => Ok(all),
-        }
+        let is_looked_up = self.listed.is_none() && self.dataset.is_some();
+        if is_looked_up { (0..all).step_by(AT_ONCE as usize).map(count).sum() } else { Ok(all) }
     }
 
     /// Those of these [candidates](Self::candidates) that have been written.
     pub fn among(&self, candidates: Range<u64>) -> Result<Vec<ChunkInfo>> {
-        match &self.infos {
-            Places::Listed(infos) => Ok(infos[candidates.start as usize..candidates.end as usize].to_vec()),
+        match &self.listed {
+            Some(infos) => Ok(infos[candidates.start as usize..candidates.end as usize].to_vec()),
             _ => Ok(self.locate(&candidates.collect::<Vec<_>>())?.into_iter().flatten().collect()),
         }
     }
 
     /// The location of each chunk, or `None` for one that was never written.
     pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkInfo>>> {
-        match (&self.infos, &self.dataset) {
-            (Places::Listed(infos), _) => {
+        match (&self.listed, &self.dataset) {
+            (Some(infos), _) => {
                 let find =
                     |number| infos.binary_search_by_key(number, |info| info.number).ok().map(|at| infos[at]);
                 Ok(numbers.iter().map(find).collect())
             }
-            (Places::Asked, Some(dataset)) => {
+            (None, Some(dataset)) => {
                 dataset.locate_chunks(&self.grid, numbers, self.limit())?.into_iter().collect()
             }
             _ => Ok(numbers.iter().map(|&number| Some(self.piece(number))).collect()),
@@ -137,7 +112,7 @@ impl<'a> Stored<'a> {
 
     /// The bytes of a chunk's elements.
     pub fn chunk_bytes(&self) -> u64 {
-        element_count(self.grid.chunk()).saturating_mul(self.job.form.element_size as u64)
+        self.job.bytes_of(self.grid.chunk())
     }
 
     /// The largest stored size that a chunk may claim.
@@ -151,10 +126,8 @@ impl<'a> Stored<'a> {
             return Err(self.about(Error::io(format!("it claims {} stored bytes", info.size)), info));
         }
         let Some(vfd) = self.file.vfd() else {
-            return infos
-                .iter()
-                .map(|info| self.fetch_from_set(info).map_err(|error| self.about(error, info)))
-                .collect();
+            let fetch = |info| self.fetch_from_set(info).map_err(|error| self.about(error, info));
+            return infos.iter().map(fetch).collect();
         };
         let end = |info: &ChunkInfo| info.offset.saturating_add(info.size.into());
         let mut chunks = Vec::with_capacity(infos.len());
@@ -163,10 +136,8 @@ impl<'a> Stored<'a> {
             let mut bytes = zeroed(end(&run[run.len() - 1]) - start)?;
             vfd.read(start, &mut bytes).map_err(|error| self.about(error, &run[0]))?;
             let bytes = Bytes::from(bytes);
-            chunks.extend(
-                run.iter()
-                    .map(|info| bytes.slice((info.offset - start) as usize..(end(info) - start) as usize)),
-            );
+            let range = |info: &ChunkInfo| (info.offset - start) as usize..(end(info) - start) as usize;
+            chunks.extend(run.iter().map(|info| bytes.slice(range(info))));
         }
         Ok(chunks)
     }
@@ -185,9 +156,6 @@ impl<'a> Stored<'a> {
         scratch: &mut Scratch,
         mut visit: impl FnMut(usize, &[u8], &mut Scratch) -> Result<()>,
     ) -> Result<()> {
-        if infos.is_empty() {
-            return Ok(());
-        }
         let fetched = if self.pipeline.is_some() { self.fetch(infos)? } else { Vec::new() };
         let mut decoded = Vec::new();
         for (n, info) in infos.iter().enumerate() {
@@ -234,14 +202,8 @@ impl<'a> Stored<'a> {
         let slab = &Hyperslab::whole(&shape);
         let elements = self.file.read_unconverted(self.job.address, extent, self.chunk_bytes())?;
         self.job.fill(out);
-        let size = self.job.form.element_size;
-        geometry::copy(
-            &elements,
-            Region { shape: &shape, slab },
-            out,
-            Region { shape: self.grid.chunk(), slab },
-            size,
-        );
+        let (from, to) = (Region { shape: &shape, slab }, Region { shape: self.grid.chunk(), slab });
+        geometry::copy(&elements, from, out, to, self.job.form.element_size);
         Ok(())
     }
 

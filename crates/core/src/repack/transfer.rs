@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::RepackListener;
 use super::draft::Draft;
 use super::job::Job;
 use super::stored::Stored;
-use super::{RepackListener, RepackRequest};
 use crate::array::Engine;
 use crate::catalog::{CatalogFile, Copier};
 use h5fs_base::error::{Error, Result};
@@ -33,13 +33,19 @@ pub struct Transfer<'a> {
     pub listener: &'a dyn RepackListener,
     /// The bytes for all batches together. A tile may take as many again.
     pub budget: u64,
+    pub pool: BatchMemory,
+}
+
+/// How much of the budget is taken, and the filters' working memory that is kept for reuse.
+#[derive(Default)]
+pub struct BatchMemory {
     taken: Mutex<u64>,
     freed: Condvar,
     scratch: Mutex<Vec<Scratch>>,
 }
 
 /// A batch's share of the budget.
-struct Share<'a>(&'a Transfer<'a>, u64);
+struct Share<'a>(&'a BatchMemory, u64);
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
@@ -48,28 +54,7 @@ impl Drop for Share<'_> {
     }
 }
 
-impl<'a> Transfer<'a> {
-    pub fn new(
-        original: &'a Arc<CatalogFile>,
-        copier: &'a Copier,
-        draft: &'a Draft,
-        engine: &'a Engine,
-        request: &RepackRequest,
-        listener: &'a dyn RepackListener,
-    ) -> Self {
-        Self {
-            original,
-            copier,
-            draft,
-            engine,
-            listener,
-            budget: request.runtime.cache / 2,
-            taken: Mutex::default(),
-            freed: Condvar::new(),
-            scratch: Mutex::default(),
-        }
-    }
-
+impl Transfer<'_> {
     /// Distributes `count` chunks, in batches, among the threads.
     pub fn in_batches(
         &self,
@@ -80,10 +65,10 @@ impl<'a> Transfer<'a> {
         let each = (BATCH / chunk_bytes.max(1)).clamp(1, MAX_IN_BATCH);
         self.engine.threads.for_each(count.div_ceil(each), |batch| {
             let _share = self.take(each * chunk_bytes * COPIES);
-            let mut scratch = self.scratch.lock().pop().unwrap_or_default();
+            let mut scratch = self.pool.scratch.lock().pop().unwrap_or_default();
             work(batch * each..count.min((batch + 1) * each), &mut scratch)?;
             if scratch.capacity() <= MAX_KEPT_SCRATCH {
-                self.scratch.lock().push(scratch);
+                self.pool.scratch.lock().push(scratch);
             }
             Ok(())
         })
@@ -91,10 +76,10 @@ impl<'a> Transfer<'a> {
 
     /// Waits for room in the budget. A batch that exceeds the whole budget runs alone.
     fn take(&self, bytes: u64) -> Share<'_> {
-        let mut taken = self.taken.lock();
-        self.freed.wait_while(&mut taken, |taken| *taken > 0 && *taken + bytes > self.budget);
+        let mut taken = self.pool.taken.lock();
+        self.pool.freed.wait_while(&mut taken, |taken| *taken > 0 && *taken + bytes > self.budget);
         *taken += bytes;
-        Share(self, bytes)
+        Share(&self.pool, bytes)
     }
 
     /// Reports that `steps` of `total` equal steps of a job are done.
@@ -135,11 +120,8 @@ impl<'a> Transfer<'a> {
             len: bytes.len(),
             skipped,
         };
-        let offsets = self.copier.place_chunks(
-            job.address,
-            entries.zip(chunks).map(room).collect(),
-            job.chunk_bytes(),
-        )?;
+        let to_place = entries.zip(chunks).map(room).collect();
+        let offsets = self.copier.place_chunks(job.address, to_place, job.chunk_bytes())?;
         let placed: Vec<(u64, &[u8])> =
             offsets.into_iter().zip(chunks.iter().map(|bytes| &bytes[..])).collect();
         placed.chunk_by(|a, b| a.0 + a.1.len() as u64 == b.0).try_for_each(|run| match run {

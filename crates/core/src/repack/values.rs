@@ -14,7 +14,7 @@ use super::rechunk;
 use super::stored::Stored;
 use super::transfer::{BATCH, MAX_IN_BATCH, Transfer};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Grid, Hyperslab};
+use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::PointerKind;
 use h5fs_codec::Pipeline;
 
@@ -105,21 +105,19 @@ impl Transfer<'_> {
         stored: &Stored,
         mut copy: impl FnMut(Vec<Hyperslab>) -> Result<()>,
     ) -> Result<()> {
-        let grid =
-            Grid::new(&job.shape, &job.new_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
+        let grid = job.grid(&job.new_chunk())?;
         let is_complete = self.is_complete(job, stored)?;
-        let numbers = rechunk::Reached::new(stored, &grid);
+        let (count, mut numbers) = rechunk::reached(stored, &grid);
         let each = (BATCH / job.chunk_bytes().max(1)).clamp(1, MAX_IN_BATCH);
-        for start in (0..numbers.count()).step_by(each as usize) {
-            let batch = start..numbers.count().min(start + each);
+        for start in (0..count).step_by(each as usize) {
             let mut slabs = Vec::new();
-            for slab in batch.clone().map(|n| grid.extent(numbers.get(n))) {
+            for slab in numbers.by_ref().take(each as usize).map(|number| grid.extent(number)) {
                 if is_complete || rechunk::holds_any(stored, &slab)? {
                     slabs.push(slab);
                 }
             }
             copy(slabs)?;
-            self.advance(job, batch.end - start, numbers.count());
+            self.advance(job, each.min(count - start), count);
         }
         Ok(())
     }

@@ -19,18 +19,13 @@ use crate::tree::{self, Existing, GroupPath, ImportKind, Role};
 use h5fs_base::error::Result;
 
 /// How a new file in this slot becomes an object, and that object's name. `None` for a plain file.
-fn kind_of<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
+pub(super) fn kind_of<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
     Ok(match slot.directory.role(editor.scope)? {
         Role::ImportDir(_, existing) => {
             import::stem(&slot.name).map(|stem| (ImportKind::Imported(existing), stem))
         }
         _ => tree::split_npy(&slot.name).map(|stem| (ImportKind::Npy, stem)),
     })
-}
-
-/// Whether a new file in this slot is parsed, rather than kept as bytes.
-pub(super) fn is_parsed(editor: &Editor, slot: &DirSlot) -> Result<bool> {
-    Ok(kind_of(editor, slot)?.is_some())
 }
 
 /// The [`Staging::goal`] for a new file in this slot. A name that is taken is refused now, before any data is

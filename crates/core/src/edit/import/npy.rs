@@ -104,13 +104,7 @@ pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], staging: &Staging)
         fill(dataset, &*source)?;
         attributes::set_staged(editor, object.id, staging)
     };
-    let object = datasets::add(
-        editor,
-        group,
-        name,
-        &new,
-        old.as_ref().map(|(_, object)| object.id),
-        fill_and_annotate,
-    )?;
+    let old_id = old.as_ref().map(|(_, object)| object.id);
+    let object = datasets::add(editor, group, name, &new, old_id, fill_and_annotate)?;
     editor.with_hooks(|hooks| hooks.typed(object.id.address()))
 }

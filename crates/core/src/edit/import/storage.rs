@@ -55,13 +55,8 @@ fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     let extent = [&[rows][..], inner].concat();
     let tiles = Grid::of_tiles(&extent, &vec![1; extent.len()], CHUNK / size)?;
     // Spread each axis evenly over its chunks, so that the last one is nearly full.
-    Some(
-        extent
-            .iter()
-            .zip(tiles.chunk())
-            .map(|(&extent, &side)| extent.div_ceil(extent.div_ceil(side)))
-            .collect(),
-    )
+    let even = |(&length, &side): (&u64, &u64)| length.div_ceil(length.div_ceil(side));
+    Some(extent.iter().zip(tiles.chunk()).map(even).collect())
 }
 
 /// Fails if the type is too large for an object's header. libhdf5 would refuse it too, but not say why.

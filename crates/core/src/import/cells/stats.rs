@@ -1,6 +1,7 @@
 //! What is known of a column's cells, and the type that follows from it.
 
 use crate::import::records::{self, Lengths};
+use crate::import::{Context, Input};
 use crate::view::cell::{Kinds, Notation};
 use crate::view::excerpt;
 use h5fs_base::error::lossy;
@@ -54,6 +55,13 @@ impl ColumnStats {
             Ok(datatype) => (datatype, None),
             Err(reason) => (self.lengths.datatype(), reason),
         }
+    }
+
+    /// As [`datatype`](Self::datatype), and tells the user the reason.
+    pub fn inferred(&self, notation: &Notation, subject: &str, input: &Input, context: &Context) -> Datatype {
+        let (datatype, reason) = self.datatype(notation);
+        reason.inspect(|reason| context.note(input, format_args!("{subject} stays text, as {reason}")));
+        datatype
     }
 
     fn typed(&self, notation: &Notation) -> Result<Datatype, Option<String>> {

@@ -23,24 +23,14 @@ pub struct Column {
     seen: Mutex<Seen>,
 }
 
+/// A `Time` is a count of the NumPy unit that its `code` names, as in `M8[s]`.
 pub enum Type {
     Null,
     Bool,
-    Integer {
-        size: usize,
-        signed: bool,
-    },
+    Integer { size: usize, signed: bool },
     Float(usize),
-    /// A count of NumPy's unit, as in `M8[s]`.
-    Time {
-        size: usize,
-        code: String,
-    },
-    Decimal {
-        size: usize,
-        digits: u8,
-        scale: i8,
-    },
+    Time { size: usize, code: String },
+    Decimal { size: usize, digits: u8, scale: i8 },
     Text,
     Binary,
     Bytes(usize),
@@ -86,9 +76,7 @@ impl Column {
 
     fn new(datatype: &DataType, is_nullable: bool, depth: usize) -> Result<Self> {
         use DataType::*;
-        if depth > records::MAX_DEPTH {
-            return Err(Error::invalid(format!("values are limited to {} levels", records::MAX_DEPTH)));
-        }
+        records::check_depth(depth)?;
         let inner = |datatype: &DataType| Self::new(datatype, true, depth + 1).map(Box::new);
         let size = datatype.primitive_width().unwrap_or(0);
         let kind = match datatype {
@@ -157,19 +145,15 @@ impl Column {
             }
             Type::Text => {
                 for text in present().map(buffers::strings(array)) {
-                    if text.contains(&0) {
-                        return Err(Error::invalid("a string holds a NUL, which would end it"));
-                    }
+                    records::check_string(text)?;
                     seen.lengths.see(text.len());
                     seen.lengths.has_unicode |= !text.is_ascii();
                 }
             }
             Type::Record(members) => {
-                let arrays = array.as_struct().columns();
-                members
-                    .iter()
-                    .zip(arrays)
-                    .try_for_each(|((_, member), array)| member.prescan(array, indices))?;
+                for ((_, member), array) in members.iter().zip(array.as_struct().columns()) {
+                    member.prescan(array, indices)?;
+                }
             }
             Type::Array(length, item) => {
                 let (items, indices) = buffers::items(array, indices, *length);
@@ -199,6 +183,11 @@ impl Column {
             || self.children().into_iter().any(Self::is_spelled_out)
     }
 
+    pub fn record_type(columns: &[(Vec<u8>, Self)]) -> Result<Datatype> {
+        let members = columns.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
+        records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())
+    }
+
     /// HDF5 has no null, so integers and booleans with nulls become floats with NaN.
     pub fn datatype(&self) -> Result<Datatype> {
         let seen = self.seen.lock();
@@ -217,10 +206,7 @@ impl Column {
             Type::Text => seen.lengths.datatype(),
             Type::Binary => records::sequence(Datatype::BYTE),
             &Type::Bytes(size) => Datatype { size, class: Class::Opaque { numpy: None } },
-            Type::Record(members) => {
-                let members = members.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
-                records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())?
-            }
+            Type::Record(members) => Self::record_type(members)?,
             Type::Array(length, item) => records::array(*length, item.datatype()?)?,
             Type::List(item) => records::sequence(item.datatype()?),
             Type::Dictionary(label) => label.datatype()?,

@@ -10,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use super::incoming::{Batcher, PIECE};
-use super::{Context, Form, Incoming, Input, Item, records};
+use super::{Context, Form, Incoming, Input, Item};
 use column::Column;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::Class;
@@ -65,8 +65,7 @@ pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item
     for n in (0..columns.len()).filter(|&n| columns[n].1.is_spelled_out()) {
         context.note(input, format_args!("{} has text for numbers that floats would round", about(n)));
     }
-    let members = columns.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
-    let record = records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())?;
+    let record = Column::record_type(&columns)?;
     let (datatype, all): (_, Vec<usize>) = (record.clone(), (0..columns.len()).collect());
     Ok(Item::Dataset(Incoming::new(Form::Table, datatype, vec![rows], file.parts(), move |part, sink| {
         let (shape, Class::Compound(members)) = ([rows], &record.class) else { return Ok(()) };
@@ -75,14 +74,10 @@ pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item
         file.read(part, &all, &mut |batch| {
             for first in (0..batch.num_rows()).step_by(step) {
                 let indices: Vec<usize> = (first..batch.num_rows().min(first + step)).collect();
-                let start = batcher.elements.bytes.len();
-                batcher.elements.bytes.resize(start + indices.len() * record.size, 0);
+                let (out, heap) = batcher.extend(indices.len() * record.size);
                 for (((_, column), member), array) in columns.iter().zip(members).zip(batch.columns()) {
-                    let cells = values::Strided {
-                        bytes: &mut batcher.elements.bytes[start + member.offset..],
-                        stride: record.size,
-                    };
-                    column.store(array, &indices, &member.datatype, cells, &mut batcher.elements.heap)?;
+                    let cells = values::Strided { bytes: &mut out[member.offset..], stride: record.size };
+                    column.store(array, &indices, &member.datatype, cells, heap)?;
                 }
                 batcher.pause()?;
             }

@@ -14,14 +14,6 @@ use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype};
 use head::Head;
 
-pub fn open_csv(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
-    open(input, context, wanted, false)
-}
-
-pub fn open_tsv(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
-    open(input, context, wanted, true)
-}
-
 /// The rows below the head.
 struct Body {
     file: Delimited,
@@ -53,7 +45,7 @@ struct Column {
     is_usual: bool,
 }
 
-fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: bool) -> Result<Item> {
+pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: bool) -> Result<Item> {
     let options = context.options;
     let hints = Hints { is_tsv, separator: options.separator, quoting: options.quoting, ..Hints::default() };
     let (text, notation) = (input.text(context)?, options.notation());
@@ -80,10 +72,8 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
         Some((line, _)) => context.note(input, format_args!("left out line {line} as a title")),
         None => {}
     }
-    let named = head
-        .names
-        .as_ref()
-        .map(|names| names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+    let last_named = |names: &Vec<Vec<u8>>| names.iter().rposition(|name| !name.is_empty());
+    let named = head.names.as_ref().map(|names| last_named(names).map_or(0, |last| last + 1));
     named.map_or(Ok(()), |named| records::check_columns(named.max(1)))?;
     // In an array, a blank row is a row of missing values, and leaving it out would move those below. A TSV
     // of one column has no other way to write an empty cell.
@@ -220,23 +210,18 @@ impl Body {
             if !self.takes(row)? {
                 return Ok(());
             }
-            let start = batcher.elements.bytes.len();
-            batcher.elements.bytes.resize(start + row_size, 0);
+            let (record, heap) = batcher.extend(row_size);
             for (n, column) in columns.iter().enumerate() {
                 let Some(Column { name, offset, datatype, notation, is_usual }) = column else { continue };
-                let out = &mut batcher.elements.bytes[start + offset..][..datatype.size];
+                let out = &mut record[*offset..][..datatype.size];
                 let (cell, short) = cell(row, n, *is_usual);
                 if short.is_some_and(|short| short.store(datatype, out)) {
                     continue;
                 }
-                cells::store(
-                    notation,
-                    &self.file.dialect.text(cell),
-                    datatype,
-                    out,
-                    &mut batcher.elements.heap,
-                )
-                .map_err(|error| error.about(format_args!("line {}, column `{}`", row.line, lossy(name))))?;
+                let text = self.file.dialect.text(cell);
+                let about =
+                    |error: Error| error.about(format_args!("line {}, column `{}`", row.line, lossy(name)));
+                cells::store(notation, &text, datatype, out, heap).map_err(about)?;
             }
             batcher.pause()
         })?;
@@ -320,10 +305,6 @@ impl Plan<'_> {
     }
 
     fn inferred(&self, stats: &ColumnStats, subject: &str) -> Datatype {
-        let (datatype, reason) = stats.datatype(&self.notation(stats));
-        reason.inspect(|reason| {
-            self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
-        });
-        datatype
+        stats.inferred(&self.notation(stats), subject, self.input, self.context)
     }
 }

@@ -26,21 +26,17 @@ struct Annotation {
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "PascalCase")]
 struct Value {
-    #[serde(rename = "Modulo")]
     modulo: Modulo,
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "PascalCase")]
 struct Modulo {
-    #[serde(rename = "ModuloAlongZ")]
-    slices: Option<Along>,
-    #[serde(rename = "ModuloAlongC")]
-    channels: Option<Along>,
-    #[serde(rename = "ModuloAlongT")]
-    times: Option<Along>,
+    modulo_along_z: Option<Along>,
+    modulo_along_c: Option<Along>,
+    modulo_along_t: Option<Along>,
 }
 
 /// It has either a range or labels.
@@ -82,9 +78,9 @@ impl Annotations {
         for &(letter, length) in axes {
             let mut own = self.all.iter().filter(|it| references.iter().any(|own| own.id == it.id));
             let inner = own.find_map(|Annotation { value: Value { modulo }, .. }| match letter {
-                'Z' => modulo.slices.as_ref(),
-                'C' => modulo.channels.as_ref(),
-                _ => modulo.times.as_ref(),
+                'Z' => modulo.modulo_along_z.as_ref(),
+                'C' => modulo.modulo_along_c.as_ref(),
+                _ => modulo.modulo_along_t.as_ref(),
             });
             match inner.map(Along::axis) {
                 None => all.push((letter, length)),

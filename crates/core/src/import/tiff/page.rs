@@ -125,15 +125,8 @@ impl Page {
 
     /// The letter and the length of each axis.
     pub fn axes(&self) -> impl Iterator<Item = (char, u64)> {
-        [
-            ('S', self.planes),
-            ('Z', self.depth),
-            ('Y', self.height),
-            ('X', self.width),
-            ('S', self.coding.samples),
-        ]
-        .into_iter()
-        .filter(|&(letter, length)| length > 1 || matches!(letter, 'Y' | 'X'))
+        let lengths = [self.planes, self.depth, self.height, self.width, self.coding.samples];
+        "SZYXS".chars().zip(lengths).filter(|&(letter, length)| length > 1 || matches!(letter, 'Y' | 'X'))
     }
 
     pub fn shape(&self) -> Vec<u64> {
@@ -176,13 +169,8 @@ impl Page {
         }
         let rows = if self.is_streamed() { 1 } else { self.band_height };
         let width = self.width.next_multiple_of(self.coding.width);
-        match element_count(&[
-            self.band_depth,
-            rows,
-            width,
-            self.coding.samples,
-            self.coding.bits.div_ceil(8),
-        ]) {
+        let pixel = self.coding.samples * self.coding.bits.div_ceil(8);
+        match element_count(&[self.band_depth, rows, width, pixel]) {
             ..=MAX_PART => Ok(()),
             _ => Err(too_large("a compressed strip or a row of tiles", MAX_PART)),
         }
@@ -228,11 +216,8 @@ impl Page {
     }
 
     pub fn bands(&self) -> u64 {
-        element_count(&[
-            self.planes,
-            self.depth.div_ceil(self.band_depth),
-            self.height.div_ceil(self.band_height),
-        ])
+        let (down, deep) = (self.height.div_ceil(self.band_height), self.depth.div_ceil(self.band_depth));
+        element_count(&[self.planes, deep, down])
     }
 
     fn band(&self, number: u64) -> Band {
