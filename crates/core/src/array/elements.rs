@@ -27,7 +27,7 @@ impl ElemRef<'_> {
     }
 }
 
-/// Zeroed room for the elements that `slab` selects.
+/// A zeroed buffer for the elements that `slab` selects.
 pub fn zeroed_elements<A: Array + ?Sized>(array: &A, slab: &Hyperslab) -> Result<Elements> {
     zeroed(slab.count().saturating_mul(array.datatype().size as u64)).map(Elements::from)
 }

@@ -13,7 +13,7 @@ use h5fs_base::sync::Mutex;
 
 /// About the bytes of output that are converted at a time.
 const BLOCK: usize = 16 << 10;
-/// The blocks that one thread converts in its turn.
+/// The blocks that one thread converts in one task.
 const BLOCKS_PER_TASK: usize = 128;
 
 /// `convert` gets each of the source's elements, zeroed room for one of `datatype`, and the heap for its strings.
@@ -65,7 +65,7 @@ impl Mapped {
         Self { source, datatype, conversion, is_own_inverse: false, engine, operands, fixed_text }
     }
 
-    /// `edit` changes the elements of a whole request where they lie. Both types have one size, and one heap.
+    /// `edit` changes the elements of a whole request in place. Both types have one size, and one heap.
     pub fn in_place(
         source: Shared,
         datatype: Datatype,

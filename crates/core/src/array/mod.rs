@@ -61,7 +61,7 @@ impl Keep {
     }
 }
 
-/// How much of a selection has been written. What has not is all one value.
+/// How much of a selection has been written. The rest is all one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allocation {
     Unwritten,
@@ -135,7 +135,7 @@ pub trait Array: Send + Sync {
         None
     }
 
-    /// The reverse of `read`. Callers let no two writes run at once.
+    /// The reverse of `read`. Callers must not run two writes at once.
     fn write(&self, _slab: &Hyperslab, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
     }

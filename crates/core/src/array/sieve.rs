@@ -1,4 +1,4 @@
-//! Reading a selection of an array that lies in a local file in C order, with few system calls.
+//! Reading a selection of an array that is in a local file in C order, with few system calls.
 
 use super::for_each_slab_run;
 use h5fs_base::error::Result;

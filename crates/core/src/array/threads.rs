@@ -23,7 +23,7 @@ pub struct Threads {
     busy: Arc<AtomicUsize>,
     /// `None` until the first prefetch.
     prefetchers: Mutex<Option<Prefetchers>>,
-    /// All prefetch works for this token.
+    /// Cancels all prefetch.
     token: Token,
 }
 

@@ -35,8 +35,8 @@ impl ObjectHandle {
         Ok(attributes)
     }
 
-    /// Answers from the memo if it can. Returns `Some(Some(_))` with what `pick` takes from the attribute, `Some(None)`
-    /// if the attribute does not exist, and `None` if a worker has to be asked.
+    /// Answers from the cache if it can. Returns `Some(Some(_))` with what `pick` takes from the attribute,
+    /// `Some(None)` if the attribute does not exist, and `None` if a worker has to be asked.
     fn recall_attribute<T>(
         &self,
         name: &[u8],
@@ -56,8 +56,8 @@ impl ObjectHandle {
         }
     }
 
-    /// Takes something of one attribute from the memo with `pick`, or else asks for it. `None` if there is no such
-    /// attribute. Each edit asks for the same few that conventions use, so their absence is remembered.
+    /// Reads part of one attribute from the cache with `pick`, or else asks a worker. `None` if there is no such
+    /// attribute. Each edit asks for the same few that conventions use, so their absence is cached.
     fn about_attribute<T>(
         &self,
         name: &[u8],

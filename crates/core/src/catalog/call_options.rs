@@ -6,7 +6,6 @@ use h5fs_base::model::ChunkInfo;
 /// [allowance](CallOpts::allowance) counts the bytes that it moves this many times.
 pub const COPIES: u64 = 8;
 
-/// What goes with a call, beside its arguments.
 #[derive(Default)]
 pub struct CallOpts<'a> {
     pub payload: &'a [u8],

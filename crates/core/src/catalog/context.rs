@@ -1,4 +1,4 @@
-//! What all HDF5 files of one runtime share: the workers, and what those have said.
+//! What all HDF5 files of one runtime share: the workers, and the caches of their replies.
 
 use std::path::PathBuf;
 use std::sync::Arc;

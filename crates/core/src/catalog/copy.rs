@@ -116,7 +116,7 @@ impl Copier {
 }
 
 impl Drop for Copier {
-    /// Ends the worker, which is unfit for other work: it may still have the copy open, and has stand-ins for filters.
+    /// Ends the worker, which is unfit for other work: it may still have the copy open, and has placeholder filters.
     fn drop(&mut self) {
         let ended = Error::io("the copy has ended");
         if let Ok(checkout) = std::mem::replace(self.worker.get_mut(), Err(ended.clone())) {

@@ -1,4 +1,4 @@
-//! A dataset: what describes it, where its chunks lie, and reads and writes by libhdf5.
+//! A dataset: what describes it, where its chunks are stored, and reads and writes by libhdf5.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -26,7 +26,8 @@ const MAX_READ: usize = 8 << 20;
 pub struct DatasetHandle {
     object: ObjectHandle,
     description: Arc<Description>,
-    /// When the description was learnt. Under a SWMR writer, a worker that read the file earlier knows less.
+    /// The `tick` at which the description was fetched. Under a SWMR writer, a worker that read the file earlier knows
+    /// less.
     described: u64,
     conversion: Option<Conversion>,
     changing: Mutex<Changing>,
@@ -145,12 +146,12 @@ impl DatasetHandle {
         &self.description.layout
     }
 
-    /// What makes stored bytes into elements, if h5fs can do that without libhdf5.
+    /// The conversion from stored bytes to elements, if h5fs can do that without libhdf5.
     pub fn conversion(&self) -> Option<&Conversion> {
         self.conversion.as_ref()
     }
 
-    /// Where contiguous data begins in the file, if it had room when the dataset was opened.
+    /// Where contiguous data begins in the file, if it was allocated when the dataset was opened.
     pub fn offset(&self) -> Option<u64> {
         self.description.offset
     }
@@ -305,8 +306,8 @@ impl DatasetHandle {
         Ok((is_whole && places.is_sorted_by(|a, b| a.number < b.number)).then_some(places))
     }
 
-    /// Where each of these chunks lies in a single file, or `None` if it was never written. `limit` is the
-    /// most stored bytes that one may claim.
+    /// Where each of these chunks is in a single file, or `None` if it was never written. `limit` is the most stored
+    /// bytes that one may claim.
     pub fn locate_chunks(
         &self,
         grid: &Grid,

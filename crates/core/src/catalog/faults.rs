@@ -1,4 +1,4 @@
-//! The calls that have ended a worker, so that asking again fails at once.
+//! The calls that have crashed or hung a worker, so that asking again fails at once.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
@@ -15,7 +15,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
 pub struct Faults(Mutex<LruCache<CallKey, (Error, Instant)>>);
 
-/// What a call asks of which file. It outlasts the file being opened anew.
+/// What a call asks of which file. It stays the same when the file is reopened.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallKey {
     file: u64,
@@ -29,7 +29,7 @@ pub fn digest(value: impl Hash) -> u64 {
 }
 
 impl CallKey {
-    /// `file` is a [`digest`] of what tells the file from others.
+    /// `file` is a [`digest`] of the file's identity.
     pub fn new(file: u64, key: impl Hash) -> Self {
         Self { file, key: digest(key) }
     }
@@ -44,7 +44,7 @@ impl Faults {
         Self(Mutex::new(LruCache::sparse(MAX_FAULTS)))
     }
 
-    /// Fails as the last call on this topic did, if that ended a worker.
+    /// Fails as the last call with this key did, if that crashed or hung a worker.
     pub fn check(&self, call_key: CallKey) -> Result<()> {
         match self.0.lock().get(&call_key) {
             Some((error, at)) if at.elapsed() < REMEMBERED_FOR => Err(error.clone()),

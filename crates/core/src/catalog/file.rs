@@ -18,7 +18,7 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls;
 use h5fs_store::source::{ExternalPolicy, SharedJournal, VfdFile, VfdSet, remote};
 
-/// For calls about the whole file. The superblock lies there, and no object.
+/// For calls about the whole file. The superblock is there, and no object.
 const NO_OBJECT: Address = Address(0);
 
 pub struct CatalogFile {
@@ -37,7 +37,7 @@ pub struct CatalogFile {
     root: Result<Header>,
     /// The listing and position of the entry that was last asked for, which is likely to be described next.
     pub(super) walked: Mutex<(Weak<GroupListing>, usize)>,
-    /// In a file that is written, the objects for which an [`Object`](super::ObjectHandle) exists.
+    /// In a file that is written, the objects for which an [`ObjectHandle`](super::ObjectHandle) exists.
     uses: Mutex<HashMap<Address, Use>>,
 }
 
@@ -48,7 +48,7 @@ struct Use {
     is_kept: bool,
 }
 
-/// An object, and what makes an edit to it again in a later opening of the file.
+/// An object, and a function that replays an edit to it in a later opening of the file.
 type Edit = (Address, Box<dyn Fn(&Arc<CatalogFile>, Address) -> Result<()> + Send>);
 
 /// Recorded edits, in their order.
@@ -60,7 +60,7 @@ impl Replay {
         self.0.is_empty()
     }
 
-    /// Makes the edits again. `file` must be in the state in which the record began.
+    /// `file` must be in the state in which the record began.
     pub fn repeat(&self, file: &Arc<CatalogFile>) -> Result<()> {
         // An object may have been edited after it lost its name, so each stays in use until the end.
         self.0.iter().for_each(|(object, _)| file.begin_use(*object));
@@ -75,8 +75,8 @@ pub fn create_file(catalog: &Catalog, path: &Path) -> Result<()> {
     ask_without_file(catalog, &calls::CreateFile { path: path.into() })
 }
 
-/// Opens a file for reading, and also returns its number in the memo. A file that `NativeReader` can read, or that has been
-/// open before, needs no worker.
+/// Opens a file for reading, and also returns its number in the cache. A file that `NativeReader` can read, or that has
+/// been open before, needs no worker.
 fn open_to_read(
     channel: &mut Channel,
     native: Option<&NativeReader>,
@@ -191,8 +191,8 @@ impl CatalogFile {
         self.modified
     }
 
-    /// Whether libhdf5 takes metadata from an image of its cache. What lies at the metadata's own addresses,
-    /// the heap of strings included, is then out of date.
+    /// Whether libhdf5 takes metadata from an image of its cache. What is stored at the metadata's own addresses, the
+    /// heap of strings included, is then out of date.
     pub fn has_cache_image(&self) -> bool {
         self.has_cache_image
     }
@@ -267,7 +267,7 @@ impl CatalogFile {
         }
     }
 
-    /// Notes that the writer must keep an object open. Returns false, and does nothing, if no `Object` refers to it.
+    /// Notes that the writer must keep an object open. Returns false, and does nothing, if no handle refers to it.
     pub(super) fn keep(&self, address: Address) -> bool {
         self.uses.lock().get_mut(&address).map(|used| used.is_kept = true).is_some()
     }

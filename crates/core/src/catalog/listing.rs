@@ -1,4 +1,4 @@
-//! A group's links, with what a [sweep](super::stat_ahead) has learnt of their objects.
+//! A group's links, with what [stat-ahead](super::stat_ahead) has fetched about their objects.
 
 use std::ops::Deref;
 
@@ -26,7 +26,7 @@ impl GroupListing {
         Self { links, stat_ahead: Mutex::default(), answered: Condvar::new() }
     }
 
-    /// About the bytes of memory that it takes, with what its sweep will learn.
+    /// About the bytes of memory that it takes, with what stat-ahead will fetch.
     pub fn weight(&self) -> usize {
         self.links.weight() + self.len() * BYTES_PER_MEMBER
     }
@@ -51,7 +51,7 @@ pub struct StatAhead {
     pub last: usize,
     pub is_walking: bool,
     pub run: usize,
-    /// Where the thread that works ahead goes on.
+    /// The position at which the stat-ahead thread continues.
     pub ahead: usize,
     pub credit: usize,
     pub has_thread: bool,

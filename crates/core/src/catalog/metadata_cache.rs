@@ -1,6 +1,6 @@
 //! A cache of workers' answers, for all files of a runtime within one budget. Each hit saves a round trip.
 //!
-//! What is said of a file that is only read outlasts its being closed. So a second pass over a folder needs no worker.
+//! The entries of a read-only file outlive its closing, so a second pass over a folder needs no worker.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -17,13 +17,13 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute};
 use h5fs_store::source::Stamp;
 
-/// Enough for the way to one dataset in each of several thousand files.
+/// Enough for the path to one dataset in each of several thousand files.
 const VALUES_BUDGET: usize = 16 << 20;
 const MAX_VERSIONS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
-/// Listings have their own budget, so that the facts learnt while walking a listing cannot evict it. The newest listing
-/// stays, whatever its size.
+/// Listings have their own budget, so that the values cached while walking a listing cannot evict it. The newest
+/// listing stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
-/// The bytes that an entry costs beside its fact.
+/// The bytes that an entry costs beside its value.
 const OVERHEAD: usize = 192;
 /// Past this many records of edits, everything counts as edited.
 const MAX_EDITED: usize = 4096;
@@ -42,11 +42,11 @@ pub enum MetaKey {
 #[derive(Clone)]
 pub enum MetaValue {
     Header(Header),
-    /// With the time at which it was learnt.
+    /// With the `tick` at which it was fetched.
     Description(Arc<Description>, u64),
     Link(Option<LinkTarget>),
     Attributes(Arc<[KnownAttribute]>),
-    /// Too many to be fetched unasked.
+    /// Too many to be fetched speculatively.
     ManyAttributes,
     NoAttribute,
     Listing(Arc<GroupListing>),
@@ -68,7 +68,7 @@ struct Partition {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EditCount(u64);
 
-/// One state of a single file, and how it is opened. Workers say the same of it each time.
+/// One state of a single file, and how it is opened. Workers give the same replies for it each time.
 #[derive(PartialEq, Eq, Hash)]
 pub struct FileVersion {
     pub stamp: Stamp,
@@ -77,9 +77,9 @@ pub struct FileVersion {
 }
 
 pub struct MetadataCache {
-    /// For facts, and for listings.
+    /// Listings are in the second, and all other values in the first.
     partitions: [Mutex<Partition>; 2],
-    /// For each edition, the number under which its facts are kept, and what opening it gave.
+    /// For each version, the number under which its values are cached, and what opening it gave.
     versions: Mutex<LruCache<FileVersion, (u64, FileInfo)>>,
 }
 
@@ -98,7 +98,7 @@ impl MetadataCache {
         self.versions.lock().get(version).cloned()
     }
 
-    /// Remembers an edition. Returns the number under which its facts are kept, which differs from every channel's.
+    /// Remembers a version. Returns the number under which its values are cached, which differs from every channel's.
     pub fn note(&self, version: FileVersion, opened: &FileInfo) -> u64 {
         self.versions.lock().get_or_insert(version, || (tick(), opened.clone())).0
     }
@@ -107,9 +107,9 @@ impl MetadataCache {
 /// One file's part of the [`MetadataCache`].
 pub struct FileCache {
     cache: Arc<MetadataCache>,
-    /// The number under which facts are kept. All openings of one [`FileVersion`] share it.
+    /// The number under which values are cached. All openings of one [`FileVersion`] share it.
     file: u64,
-    /// The number for the facts that hold only for this opening of the file.
+    /// The number for the values that hold only for this opening of the file.
     opening: u64,
     edits: Mutex<Edits>,
 }
@@ -118,7 +118,7 @@ pub struct FileCache {
 struct Edits {
     latest: EditCount,
     of_everything: EditCount,
-    /// When each fact was last outdated by an edit. A key without a question covers all facts of the object.
+    /// When an edit last invalidated each value. A key of `None` covers all values of the object.
     of_each: HashMap<(Address, Option<MetaKey>), EditCount>,
 }
 
@@ -127,12 +127,12 @@ impl FileCache {
         Self { cache, file, opening, edits: Mutex::default() }
     }
 
-    /// The present moment. Take it before asking a worker, so that an answer that raced with an edit is never used.
+    /// The current edit count. Take it before asking a worker, so that an answer that raced with an edit is never used.
     pub fn now(&self) -> EditCount {
         self.edits.lock().latest
     }
 
-    /// Whether no edit has touched what was asked of an object at that moment.
+    /// Whether no edit has touched this key of the object since the edit count was `asked`.
     pub fn holds(&self, asked: EditCount, object: Address, key: &MetaKey) -> bool {
         let edits = self.edits.lock();
         let edited = match edits.of_each.is_empty() {
@@ -171,7 +171,7 @@ impl FileCache {
         }
     }
 
-    /// Call this after an edit, whether or not it failed. Without a question, all of the object is forgotten.
+    /// Call this after an edit, whether or not it failed. Without a key, all of the object is forgotten.
     pub fn forget(&self, object: Address, key: Option<MetaKey>) {
         let mut edits = self.edits.lock();
         edits.latest.0 += 1;

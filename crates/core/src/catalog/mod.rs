@@ -6,10 +6,10 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `cache`, `listing` or `own_groups` has the answer |
+//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `metadata_cache`, `listing` or `own_groups` has the answer |
 //! | `native` | reads the commonest metadata straight from the file, which spares a call |
 //! | `summaries`, `stat_ahead` | ask about a whole subtree, or about many members of a group, in few calls |
-//! | `redo` | records edits, to make them again after a rollback |
+//! | `replay` | records edits, to replay them after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
 //! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |

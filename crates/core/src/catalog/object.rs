@@ -15,8 +15,8 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget};
 use h5fs_store::protocol::calls::{self, Call, LinkLookup};
 
-/// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
-/// groups again and again, whereas the members of a large one would only crowd the memo.
+/// The headers of a group with no more links go in the cache even if no worker was needed. Paths lead through such
+/// groups again and again, whereas the members of a large one would only crowd the cache.
 const FEW_LINKS: usize = 64;
 
 /// While this exists, the object stays in its file even if its last name is removed.
@@ -125,7 +125,7 @@ impl ObjectHandle {
         outcomes
     }
 
-    /// The type of a dataset, or what a named datatype stands for.
+    /// The type of a dataset, or of a named datatype.
     pub fn encoded_type(&self) -> Result<EncodedType> {
         self.ask(calls::EncodeType {})
     }
@@ -148,7 +148,7 @@ impl ObjectHandle {
 
 /// Links.
 impl ObjectHandle {
-    /// The listing, if it can be had without a worker.
+    /// The listing, if it is available without a worker.
     fn known_listing(&self) -> Option<Arc<GroupListing>> {
         if let Some(MetaValue::Listing(listing)) = self.recall(MetaKey::Listing) {
             return Some(listing);

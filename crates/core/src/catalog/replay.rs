@@ -1,10 +1,10 @@
-//! Remembers edits, so that they can be made again after the file has gone back to an earlier state.
+//! Records edits, so that they can be replayed after a rollback.
 //!
 //! A flush costs more than a small edit, and in a large group its cost grows with the group. With a record of
 //! the edits since one flush, the next change can fail and be undone without a flush of its own. Only edits that
 //! make no object are recorded, as libhdf5 would give a new object another address the second time.
 
-/// These bound the memory that a record holds, and the time that it takes to repeat.
+/// These bound the memory that a record holds, and the time that it takes to replay.
 const MAX_EDITS: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
 

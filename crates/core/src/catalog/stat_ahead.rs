@@ -1,7 +1,7 @@
 //! Asking about many members of a group, as `ls -l` does, without a round trip for each.
 //!
-//! Members that are wanted one after another are asked about in runs. Once many have been wanted, in any order,
-//! a thread works ahead on another core. The answers stay with the group's listing, packed as they travel.
+//! Members that are wanted one after another are asked about in runs. Once many have been wanted, in any order, a
+//! thread prefetches on another core. The answers stay with the group's listing, in their wire encoding.
 
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -22,10 +22,10 @@ const MAX_RUN: usize = 512;
 const MAX_STEP: usize = 8;
 /// How many members may be asked about ahead for each one that is wanted. This bounds wasted work.
 const CREDIT: usize = 8;
-/// The credit that it takes to start the thread that works ahead, so a small group never has one.
+/// The credit that starts the prefetch thread, so a small group never has one.
 const MIN_CREDIT: usize = 2 * MAX_RUN;
 
-/// A member, when it was asked for, and the `tick` at which it was learnt.
+/// A member, when it was asked for, and the `tick` at which it was fetched.
 type Answer = (MemberInfo, EditCount, u64);
 
 /// The answer for one member, if its header or description, as `key` says, still holds. With `None`, ask about
@@ -82,7 +82,7 @@ pub fn answer(
     file.cache.holds(answer.1, address, &key).then_some(answer)
 }
 
-/// Asks about members that have been claimed, and returns how many of them the worker came to.
+/// Asks about members that have been claimed, and returns how many of them the worker reached.
 fn fetch(
     file: &CatalogFile,
     listing: &GroupListing,
@@ -121,8 +121,8 @@ fn fetch(
     packed.len()
 }
 
-/// Starts the thread that works ahead, and returns whether it did. A writable file gets none, as the thread would keep
-/// changes waiting for that file's one worker.
+/// Starts the prefetch thread, and returns whether it did. A writable file gets none, as the thread would keep changes
+/// waiting for that file's one worker.
 fn start_thread(file: &Arc<CatalogFile>, listing: &Arc<GroupListing>) -> bool {
     if file.channel.catalog.pool.cores == 1 || file.is_writable() || !file.channel.may_speculate() {
         return false;

@@ -1,4 +1,4 @@
-//! Sketches of a file's objects, many in one round trip.
+//! Summaries of a file's objects, many in one round trip.
 
 use super::call_options::CallOpts;
 use super::file::CatalogFile;
@@ -10,12 +10,13 @@ use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 use h5fs_store::protocol::{PackedLinks, calls};
 
 impl CatalogFile {
-    /// Whether [`summaries`](Self::summaries) is worth calling. False after working ahead in this file has ended a worker.
+    /// Whether [`summaries`](Self::summaries) is worth calling. False after speculative work in this file has killed a
+    /// worker.
     pub fn answers_in_batches(&self) -> bool {
         self.channel.may_speculate()
     }
 
-    /// Sketches the first of these objects, and as many of the others and their descendants as there is time for. Use
+    /// Summarises the first of these objects, and as many of the others and their descendants as there is time for. Use
     /// [`summary`](Self::summary) for an object that comes with `None` or is missing from the result.
     pub fn summaries(
         &self,
@@ -36,7 +37,7 @@ impl CatalogFile {
         }
     }
 
-    /// Sketches one object. If that fails, it tries again without attributes and values, so that a bad one does not
+    /// Summarises one object. If that fails, it tries again without attributes and values, so that a bad one does not
     /// hide the object or a group's members.
     pub fn summary(&self, address: Address, detail: Detail) -> Result<ObjSummary> {
         let ask = |detail| self.channel.ask(address, &calls::OneSketch { detail });
@@ -46,7 +47,7 @@ impl CatalogFile {
         })
     }
 
-    /// If the sketches contain soft links, caches their headers and listings, so that following the links takes no
+    /// If the summaries contain soft links, caches their headers and listings, so that following the links takes no
     /// calls.
     fn note_paths<'a>(&self, asked: EditCount, batch: impl Iterator<Item = &'a ObjSummary> + Clone) {
         let links = |summary: &'a ObjSummary| match &summary.body {

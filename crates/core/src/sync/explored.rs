@@ -20,7 +20,7 @@ thread_local! {
     static EXPLORING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `test` under so many schedules, the same ones each time. It starts threads with `shuttle::thread`.
+/// Runs `test` under this many schedules, the same ones each time. It starts threads with `shuttle::thread`.
 ///
 /// Those all run on the calling thread, so they share its thread-local values, and any other kind of lock
 /// must not be held across one of these. No wait times out: a deadlock or a lost wake-up fails the test

@@ -53,7 +53,7 @@ impl VolumeCache {
         }
         if by_path.len() == by_path.capacity() {
             by_path.retain(|_, volume| volume.strong_count() > 0);
-            // Without room to spare, every few new paths would pay for another pass.
+            // Without spare capacity, every few new paths would pay for another pass.
             let count = by_path.len();
             by_path.reserve(count);
         }

@@ -15,7 +15,7 @@ const MAX_AGE: Duration = Duration::from_secs(3);
 /// The state that a transaction goes back to if it fails.
 #[derive(Clone, Copy)]
 pub(super) struct Savepoint {
-    /// Its place in the history of objects that were made and removed.
+    /// How many objects had been created or removed since the last commit.
     address_events: usize,
     /// How many recorded edits lie between the journal's savepoint and this one.
     edits: usize,
@@ -81,7 +81,7 @@ impl Volume {
         let outcome = commit_beside_readers(generation.main.flush_then(|| journal.upgradable_read())?);
         let is_past_return = outcome.is_err() && journal.read().is_marked();
         if is_past_return {
-            // The change is in the log, and recovery would apply it. So it must not be reported as failed.
+            // The change is in the commit log, and recovery would apply it. So it must not be reported as failed.
             if let Err(error) = commit_beside_readers(journal.upgradable_read()) {
                 self.history.lock().committed();
                 let error = error.about("the file cannot be used until `h5fs recover` has run");
@@ -122,7 +122,7 @@ impl Volume {
         Ok(Savepoint { address_events: 0, edits: 0 })
     }
 
-    /// Goes back to the savepoint of the transaction that has the turn.
+    /// Goes back to the savepoint of the transaction that holds the write lock.
     pub(super) fn rewind(&self, savepoint: Savepoint, generation: &Generation) {
         let Ok(journal) = self.journal() else { return };
         if let Ok(present) = self.generation() {

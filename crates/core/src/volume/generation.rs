@@ -102,7 +102,7 @@ impl Generation {
         }))
     }
 
-    /// Whether nothing that was learnt from this generation can be trusted any more.
+    /// Whether nothing that was read from this generation can be trusted any more.
     pub fn is_stale(&self) -> bool {
         self.has_ended() || self.main.vfds().is_stale()
     }

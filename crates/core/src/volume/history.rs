@@ -1,4 +1,4 @@
-//! What this mount has done to a file: which objects it changed, which are no more, and what was lost.
+//! What this mount has done to a file: which objects it changed, which it removed, and what was lost.
 //!
 //! Readers take no lock on a volume. They ask here afterwards whether a transaction has changed something
 //! that they used, and read again if so.
@@ -67,7 +67,7 @@ struct Pending {
 /// A record that the object at an address was made (`is_created`) or removed, kept so that a rollback can undo that.
 struct AddressEvent {
     address: Address,
-    /// The address's *life* before this. A life is a number that tells apart the objects that have had one address.
+    /// The address's previous *incarnation*, a number that tells apart the objects that have had one address.
     before: u32,
     is_created: bool,
 }
@@ -126,8 +126,8 @@ impl History {
         self.count(id, change);
     }
 
-    /// Ends the running transaction. Its objects count as edited once more, so that nothing which a reader
-    /// learnt of them in the meantime is found in a cache again.
+    /// Ends the running transaction. Its objects count as edited once more, so that nothing which a reader read of them
+    /// in the meantime is found in a cache again.
     pub fn release_claims(&mut self) -> Vec<ObjectId> {
         self.before_claim.clear();
         let claimed: Vec<_> = self.claimed.drain().collect();
@@ -149,7 +149,7 @@ impl History {
     }
 
     /// Decides whether a request's result is still valid. It began after `since` edits. A write of values in place
-    /// outdates it only if it `failed`, as the write may have caused the failure.
+    /// invalidates it only if it `failed`, as the write may have caused the failure.
     pub fn judge(&self, used: &Used, since: u64, failed: bool) -> Validity {
         let matters = |id: &ObjectId, change: Change| {
             (failed || change != Change::Values) && (used.everything || used.objects.contains(id))
@@ -170,7 +170,7 @@ impl History {
         self.incarnations.get(&address).copied().unwrap_or(0)
     }
 
-    /// Starts a new life at `address`: an object was made there if `is_created`, and removed otherwise.
+    /// Starts a new incarnation at `address`: an object was made there if `is_created`, and removed otherwise.
     pub fn succeed(&mut self, address: Address, is_created: bool) {
         self.last_incarnation += 1;
         let before = self.incarnations.insert(address, self.last_incarnation).unwrap_or(0);

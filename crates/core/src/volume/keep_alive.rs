@@ -52,7 +52,7 @@ impl KeepAlives {
         self.0.lock().keys().any(|&id| snapshot.is_removed(id))
     }
 
-    /// Drops the holds on datasets whose creation has been rolled back.
+    /// Forgets the datasets whose creation has been rolled back.
     pub fn forget(&self, rolled_back: &HashSet<ObjectId>) {
         self.0.lock().retain(|id, _| !rolled_back.contains(id));
     }
@@ -61,7 +61,7 @@ impl KeepAlives {
         self.0.lock().clear();
     }
 
-    /// Lets go of a generation's datasets. They all have names, so any later one can open them again.
+    /// Closes a generation's datasets. They all have names, so any later one can open them again.
     pub fn close_datasets(&self) {
         self.0.lock().values_mut().for_each(|held| held.dataset = None);
     }

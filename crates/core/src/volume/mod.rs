@@ -1,8 +1,8 @@
 //! A *volume* is one HDF5 file, with those that it links to, for as long as it is mounted.
 //!
-//! A request reads through a [`Snapshot`] and changes through a [`Transaction`]. Transactions take turns, and
-//! readers wait for none that leaves their objects alone. When another program changes the files, or a
-//! transaction is rolled back, they are opened anew as the next *generation*.
+//! A request reads through a [`Snapshot`] and changes through a [`Transaction`]. Transactions run one at a time, and a
+//! reader waits only for one that changes its objects. When another program changes the files, or a transaction is
+//! rolled back, they are reopened as the next *generation*.
 
 mod cache;
 mod commit;
@@ -51,7 +51,7 @@ use history::{History, Validity};
 const ATTEMPTS: usize = 4;
 const KEEPS_CHANGING: &str =
     "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
-/// A read that transactions keep outdating takes the volume's turn to lock them out, unless it runs longer than this.
+/// A read that transactions keep invalidating takes the write lock, unless it runs longer than this.
 const MAX_LOCK_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,11 +103,11 @@ struct Current {
 
 /// Locks are taken in the order of the fields.
 pub struct Volume {
-    /// Tells it from the mount's other volumes.
+    /// Distinguishes it from the mount's other volumes.
     pub number: u64,
     settings: OpenSpec,
-    /// The volume's *turn*: held by each transaction and each commit, and to open or close the file. The value is when
-    /// the last transaction began.
+    /// Held by each transaction and each commit, and to open or close the file. The value is when the last transaction
+    /// began.
     write_lock: Mutex<Instant>,
     current: Mutex<Current>,
     keep_alives: Arc<keep_alive::KeepAlives>,
@@ -170,12 +170,12 @@ impl Volume {
         self.settings.access.writes()
     }
 
-    /// How often the file has been opened anew.
+    /// How often the file has been reopened.
     pub fn reopens(&self) -> u64 {
         self.current.lock().seq.generation.saturating_sub(1)
     }
 
-    /// The present state, for a glance that needs no consistency. It does not open the file.
+    /// The present state, with no check of consistency. It does not open the file.
     pub fn latest(&self) -> Result<Snapshot> {
         self.generation().map(Snapshot::of)
     }
@@ -252,7 +252,7 @@ impl Volume {
         outcome
     }
 
-    /// Waits for the volume's turn, and begins a transaction. `subject` is the path that the change is made through.
+    /// Takes the write lock, and begins a transaction. `subject` is the path that the change is made through.
     pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
         if !self.is_writable() {
             return Err(Error::quiet(ErrorKind::ReadOnly));

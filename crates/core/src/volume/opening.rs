@@ -1,6 +1,6 @@
-//! Opening a volume's file, opening it anew when it has changed, and letting go of it.
+//! Opening a volume's file, reopening it when it has changed, and closing it.
 //!
-//! Private methods here expect the caller to have the volume's turn.
+//! Private methods here expect the caller to hold the write lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ impl Volume {
         self.current.lock().generation.is_some()
     }
 
-    /// Looks at every file behind the volume, and opens them anew if one has changed.
+    /// Looks at every file behind the volume, and reopens them if one has changed.
     pub fn watch(&self) -> Result<()> {
         // Requests cost money, so a server is asked only when the volume is used: see `confirm`.
         if is_url(self.path()) {
@@ -36,7 +36,7 @@ impl Volume {
             generation.is_stale()
                 || generation.main.vfds().have_changed(vfd.is_written().then(|| vfd.identity()))
         });
-        // Do not wait long for the turn: its holder notices the change too, and other volumes have to be checked.
+        // Do not wait long for the write lock: its holder notices the change too, and other volumes have to be checked.
         let Some(_lock) = (is_lost || has_changed).then(|| self.write_lock.try_lock_for(IDLE / 10)).flatten()
         else {
             return Ok(());
@@ -48,7 +48,7 @@ impl Volume {
         }
     }
 
-    /// Whether it is a folder's, and holds the lock of a file that is no longer the one at its path.
+    /// Whether it is in a mounted folder, and holds the lock of a file that is no longer the one at its path.
     fn has_lost_its_name(&self) -> bool {
         self.settings.access == Access::WriteOnDemand
             && match self.journal() {
@@ -72,8 +72,9 @@ impl Volume {
         Ok(())
     }
 
-    /// Checks that objects on a server were lately seen unchanged, and marks the generation stale otherwise.
-    /// A generation that has met an outage is replaced, as it may have cached the failure.
+    /// Checks that objects on a server were lately seen unchanged, and marks the generation stale otherwise. A
+    /// generation that has met an outage (a transient failure of storage) is replaced, as it may have cached the
+    /// failure.
     pub(super) fn confirm(&self) -> Result<()> {
         let Ok(generation) = self.generation() else { return Ok(()) };
         generation.main.vfds().confirm()?;
@@ -88,7 +89,7 @@ impl Volume {
         Ok(())
     }
 
-    /// Notices at once if the file has changed or another has taken its path, so that what is opened next is of that.
+    /// Notices at once if the file has changed or another has taken its path, so that the next open sees the new file.
     pub fn notice_change(&self) {
         let known = self.current.lock().stamp.filter(|_| !is_url(self.path()));
         let is_growing = || self.generation().is_ok_and(|it| it.main.first_vfd().has_swmr_writer());
@@ -126,7 +127,7 @@ impl Volume {
         self.reopen_with(&Replay::default());
     }
 
-    /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
+    /// As [`reopen`](Self::reopen), and replays these edits before any reader sees the file.
     pub(super) fn reopen_with(&self, edits: &Replay) {
         let open = || self.open_generation_with(edits);
         // Opening a URL stays cancellable, as a server may never answer and such a volume has no changes to lose.
@@ -178,7 +179,7 @@ impl Volume {
             self.keep_alives.carry_over(&generation);
             edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
         } else if stamp_now() != stamp && is_same {
-            // The file changed while it was being opened, so start again in a new era.
+            // The file changed while it was being opened, so start again in a new epoch.
             self.current.lock().stamp = None;
             return self.open_generation();
         }

@@ -16,7 +16,7 @@ use h5fs_base::sync::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectId {
-    /// The volume's own file is 0. Those that it links to are numbered anew in each generation.
+    /// The volume's own file is 0. Those that it links to are numbered again in each generation.
     pub(super) file: u32,
     pub(super) address: Address,
     /// Tells apart the objects that have had this address while the volume was written.
@@ -40,7 +40,7 @@ pub struct ObjectStat {
     pub links: u32,
 }
 
-/// Differs whenever what was learnt about an object may no longer hold.
+/// Differs whenever what was cached about an object may no longer hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub generation: u64,
@@ -101,7 +101,7 @@ impl Snapshot {
         if verdict == Validity::Holds && self.is_stale() { Validity::Outdated } else { verdict }
     }
 
-    /// Counts how often the volume has been opened anew.
+    /// Counts how often the volume has been reopened.
     pub fn generation(&self) -> u64 {
         self.generation.seq.generation
     }
@@ -150,7 +150,7 @@ impl Snapshot {
         Version { generation: self.generation.seq.generation, edit }
     }
 
-    /// A version that differs after any change at all. Any change to the volume now outdates the request.
+    /// A version that differs after any change at all. Any change to the volume now invalidates the request.
     pub fn version_of_everything(&self) -> Version {
         if let Some((_, used)) = &self.watch {
             used.lock().everything = true;
@@ -158,7 +158,8 @@ impl Snapshot {
         self.latest_version()
     }
 
-    /// As [`version_of_everything`](Self::version_of_everything), but does not make every change outdate the request.
+    /// As [`version_of_everything`](Self::version_of_everything), but does not make every change invalidate the
+    /// request.
     pub fn latest_version(&self) -> Version {
         Version { generation: self.generation.seq.generation, edit: self.generation.history.lock().edits() }
     }

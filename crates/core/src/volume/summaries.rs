@@ -1,4 +1,5 @@
-//! Sketches for a walk over many objects of a volume. They are fetched ahead of it, in batches and on all cores.
+//! Object summaries for a walk over many objects of a volume. They are fetched ahead of it, in batches and on all
+//! cores.
 
 use std::collections::HashMap;
 
@@ -16,13 +17,13 @@ const MIN_SHARE: usize = 256;
 pub struct SummaryFetcher<'a> {
     snapshot: &'a Snapshot,
     detail: Detail,
-    /// The sketches that have been fetched and not yet taken. `None` marks an object that must be asked for alone.
+    /// The summaries that have been fetched and not yet taken. `None` marks an object that must be asked for alone.
     ahead: HashMap<ObjectId, Option<ObjSummary>>,
 }
 
 impl<'a> SummaryFetcher<'a> {
     pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
-        // Called for its effect: any change to the volume now outdates the request.
+        // Called for its effect: any change to the volume now invalidates the request.
         snapshot.version_of_everything();
         Self { snapshot, detail, ahead: HashMap::new() }
     }
@@ -32,8 +33,8 @@ impl<'a> SummaryFetcher<'a> {
         self.snapshot.id_beside(neighbour, address)
     }
 
-    /// Returns the sketch of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has
-    /// an item for each of the walk's next steps, which is `None` for a step that needs no sketch.
+    /// Returns the summary of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has
+    /// an item for each of the walk's next steps, which is `None` for a step that needs no summary.
     pub fn take(
         &mut self,
         id: ObjectId,

@@ -1,9 +1,9 @@
 //! One change to a volume. It takes effect when it is finished, and leaves nothing if it is dropped.
 //!
-//! Before its first edit, all earlier changes are flushed into the journal, which then sets a savepoint.
-//! To roll back, the journal goes back there and libhdf5 opens the file anew. No fsync is needed for that,
-//! so many small changes still share one commit. Changes that make no object and write no data share a flush
-//! too: the catalog records their edits, and a rollback makes those again.
+//! Before its first edit, all earlier changes are flushed into the journal, which then sets a savepoint. To roll back,
+//! the journal goes back there and libhdf5 reopens the file. No fsync is needed for that, so many small changes still
+//! share one commit. Changes that make no object and write no data share a flush too: the catalog records their edits,
+//! and a rollback replays those.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -93,7 +93,7 @@ impl<'a> Transaction<'a> {
         self.volume.commit_locked()
     }
 
-    /// Makes the change take effect. The transaction keeps its turn, and may go on to another change.
+    /// Makes the change take effect. The transaction keeps the write lock, and may go on to another change.
     pub fn finish(&self) -> Result<()> {
         if self.generation.has_ended() {
             return Err(Error::io("the file was rolled back in the middle of this change"));
@@ -132,7 +132,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Moves on the time of an object whose content changes, if it has a time of its own.
+    /// Updates the mtime of an object whose content changes, if it has a time of its own.
     fn touch(&self, id: ObjectId) {
         let known = self.statuses.borrow().get(&id).copied();
         if let Some(status) = known.or_else(|| self.status(id).ok()?).filter(|it| it.modified.is_some()) {
@@ -204,8 +204,8 @@ impl<'a> Transaction<'a> {
         self.open_to_write(id, Change::Whole)
     }
 
-    /// A dataset, to write values in place. A savepoint would encode its dirty chunks anew for every write, so
-    /// there is none: see [`Dataset::write_after_dry_run`].
+    /// A dataset, to write values in place. A savepoint would encode its dirty chunks again for every write, so there
+    /// is none: see [`Dataset::write_after_dry_run`].
     pub fn edit_values(&self, id: ObjectId) -> Result<Arc<Dataset>> {
         self.open_to_write(id, Change::Values)
     }

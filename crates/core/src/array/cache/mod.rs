@@ -140,8 +140,8 @@ impl Cache {
         state.entries.contains(&key) || state.loading.contains_key(&key)
     }
 
-    /// Errors reach all who wait for this load, and are not kept. If the loader is [cancelled](cancel), one
-    /// of those who wait takes over.
+    /// Errors reach all waiters of this load, and are not cached. If the loader is [cancelled](cancel), a waiter takes
+    /// over.
     pub fn get_or_load(&self, key: CacheKey, load: impl FnOnce() -> Result<Buffer>) -> Loaded {
         loop {
             let mut state = self.state.lock();
@@ -189,7 +189,7 @@ enum Ending {
     Abandoned,
 }
 
-/// A load in progress, as those who wait for it see it.
+/// A load in progress, as its waiters see it.
 #[derive(Default)]
 struct Load {
     ending: Mutex<Option<Ending>>,

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::fetch::{Fetcher, Scans};
 
-/// So many chunks are looked up at a time.
+/// This many chunks are looked up at a time.
 const BATCH: u64 = 1024;
 /// The most chunks that are announced at once. Small or unwritten ones would otherwise run on for millions.
 const MAX_CHUNKS: u64 = 64 * BATCH;
-/// For this long after a reader has said what it will read, nothing is guessed.
+/// For this long after a reader has announced its reads, there is no read-ahead.
 const TOLD_FOR: Duration = Duration::from_secs(5);
 
 /// Gives the stored bytes of the chunks at some *positions*, which count the chunks in the order that they
@@ -79,7 +79,7 @@ impl<'a> Announcer<'a> {
     }
 }
 
-/// Guesses at the next chunks of a reader that does not say what it will read, such as a table's.
+/// Predicts the next chunks of a reader that does not announce its reads, such as a table's.
 #[derive(Default)]
 pub(super) struct ReadAhead {
     scans: Scans,

@@ -34,7 +34,7 @@ pub(super) struct Chunked {
     pub grid: Grid,
     pub chunk_bytes: usize,
     pub fill: Vec<u8>,
-    /// Where a filter or the datatype needs libhdf5, this is the reason. It is then asked for one chunk at a time.
+    /// The error says why a filter or the datatype needs libhdf5, which then reads one chunk at a time.
     pub pipeline: std::result::Result<Pipeline, &'static str>,
     plain_edges: bool,
     index: ChunkIndex,
@@ -195,8 +195,8 @@ impl Chunked {
         ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
     }
 
-    /// Fills `out` with a chunk's decoded elements. `wish` says whether it may use streaming stores, and
-    /// which bytes at either end the caller does not need.
+    /// Fills `out` with a chunk's decoded elements. `joining` says whether it may use streaming stores, and which bytes
+    /// at either end the caller does not need.
     pub fn load(
         &self,
         dataset: &Dataset,

@@ -1,5 +1,4 @@
-//! Finding and fetching a chunk's stored bytes. At first a worker is asked where each chunk lies. Once enough
-//! have been read, it lists them all.
+//! Locates and fetches stored chunks. A worker locates them on demand until enough are read, then lists them all.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -23,7 +22,7 @@ pub(super) struct ChunkIndex {
     places: OnceCell<Option<Vec<ChunkInfo>>>,
     stable: bool,
     asked: AtomicU64,
-    /// The most that a chunk may claim to be stored in.
+    /// The most that a chunk may claim as its stored size.
     limit: u64,
 }
 
@@ -33,7 +32,7 @@ pub(super) struct Fetched<'a> {
     in_file: Range<u64>,
     /// The chunks that the caller is about to ask for, as positions among those that its read touches.
     pub upcoming: Option<(&'a Touched<'a>, Range<u64>)>,
-    /// Where some of the upcoming chunks lie, each with its number.
+    /// The locations of some upcoming chunks, each with its number.
     located: VecDeque<(u64, Result<Option<ChunkInfo>>)>,
 }
 
@@ -61,7 +60,7 @@ impl ChunkIndex {
         Ok(())
     }
 
-    /// The most that a chunk may claim to be stored in.
+    /// The most that a chunk may claim as its stored size.
     pub fn limit(&self) -> u64 {
         self.limit
     }
@@ -72,8 +71,7 @@ impl ChunkIndex {
         Ok(self.places.get().and_then(Option::as_deref))
     }
 
-    /// Where a chunk lies, or `None` if it was never written. Not for an HDF5 file that is split into
-    /// several.
+    /// A chunk's location, or `None` if it was never written. Only for a single file.
     pub fn place(
         &self,
         dataset: &catalog::DatasetHandle,
@@ -173,7 +171,7 @@ impl ChunkIndex {
         Ok(Some((&fetched.bytes[(offset - start) as usize..(end - start) as usize], skipped)))
     }
 
-    /// Asks a worker where a chunk lies, and where those that the caller will want next do.
+    /// Asks a worker for the location of a chunk, and of the upcoming ones.
     fn locate(
         &self,
         dataset: &catalog::DatasetHandle,

@@ -69,7 +69,7 @@ struct Extent {
     written: Written,
 }
 
-/// What has been learnt of which parts of a dataset were written. It keeps no dataset open.
+/// Caches which parts of a dataset were written. It keeps no dataset open.
 #[derive(Default)]
 struct Written {
     /// `None` unless its chunks are worth listing.

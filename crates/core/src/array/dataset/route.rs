@@ -85,7 +85,7 @@ impl Dataset {
         })
     }
 
-    /// The route is chosen anew after each resize, and is logged only if it has changed.
+    /// The route is chosen again after each resize, and is logged only if it has changed.
     fn log_route(&self, route: String) {
         if std::mem::replace(&mut *self.logged_route.lock(), route.clone()) == route {
             return;

@@ -10,7 +10,7 @@ pub(super) struct SharedOutput<'a>(OutputShare<'a>);
 // SAFETY: the only access is through `share`, whose callers keep to disjoint bytes.
 unsafe impl Sync for SharedOutput<'_> {}
 
-/// One thread's way to its part of the output.
+/// One thread's access to its part of the output.
 pub(super) struct OutputShare<'a> {
     start: *mut u8,
     len: usize,

@@ -17,10 +17,9 @@ pub struct StoredChunks {
 #[derive(Clone, Copy)]
 pub enum StoredChunk {
     Unwritten,
-    /// In one stretch of the file, with every filter applied.
+    /// In one range of the file, with every filter applied.
     At(ChunkInfo),
-    /// The chunk skips a filter, is dirty, or lies in a file that is split into several. It has to be read as
-    /// values.
+    /// The chunk skips a filter, is dirty, or is in a file that is split into several. It has to be read as values.
     Otherwise,
 }
 
@@ -105,7 +104,7 @@ impl StoredChunks {
 }
 
 impl Dataset {
-    /// Whether the dataset is contiguous and has been given no room in the file, so that all of it is fill.
+    /// Whether the dataset is contiguous and has no storage allocated, so that all of it is fill.
     pub fn is_unallocated(&self) -> bool {
         *self.handle.layout() == Layout::Contiguous
             && self.handle.offset().is_none()

@@ -20,7 +20,7 @@ use h5fs_store::source::{
 
 /// The size of a stored element, in a file whose addresses have 8 bytes.
 const RECORD: usize = 16;
-/// How many collections a read keeps. Neighbouring strings lie in the same few.
+/// How many collections a read keeps. Neighbouring strings are in the same few.
 const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// Where the elements are stored.
@@ -34,8 +34,7 @@ impl Strings {
     pub fn new(dataset: &Dataset, state: &State) -> Result<Self, &'static str> {
         let file = dataset.handle.object().file();
         let vfd = file.vfd().ok_or("the file is split into several")?;
-        // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the
-        // disk.
+        // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the file.
         if state.written || vfd.is_written() || file.has_cache_image() {
             return Err("it may hold newer strings than the file does");
         }

@@ -71,7 +71,7 @@ impl Virtual {
         })
     }
 
-    /// Calls `visit` for each source that `slab` needs and that is there.
+    /// Calls `visit` for each source that `slab` needs and that exists.
     fn for_each_source(
         &self,
         dataset: &Dataset,
@@ -204,7 +204,7 @@ impl Virtual {
         scored.min_by_key(|cut| cut.0).filter(|cut| cut.0 < 2 * count).map(|cut| cut.1)
     }
 
-    /// The chunks of the first element's source, as they lie in the virtual dataset.
+    /// The chunks of the first element's source, as they map into the virtual dataset.
     pub fn tiling(&self, dataset: &Dataset) -> Option<Vec<u64>> {
         let mut tiling = vec![1; self.shape.len()];
         let first = self.parts.first()?.blocks.iter().map(|blocks| Span::dense(blocks.start, 1)).collect();

@@ -48,8 +48,8 @@ impl Dataset {
         }
     }
 
-    /// Runs `write` twice: first to find a value that does not fit or a chunk that is damaged, and only then
-    /// in earnest. So a write that covers several regions does not fail after the first.
+    /// Runs `write` twice: first to find a value that does not fit or a chunk that is damaged, and only then for real.
+    /// So a write that covers several regions does not fail after the first.
     pub fn write_after_dry_run(&self, write: impl Fn() -> Result<()>) -> Result<()> {
         self.is_dry_run.store(true, Relaxed);
         let rehearsal = write();

@@ -1,10 +1,10 @@
-//! Lets readers take turns when the cache cannot hold a row of chunks for each of them.
+//! Admits readers a few at a time when the cache cannot hold a row of chunks for each of them.
 //!
-//! Sharing a small cache among many readers would have each decode the same large chunk again and again, for
-//! a small part at a time. So a reader takes a *seat* for a whole window, and waits if none is free.
+//! Sharing a small cache among many readers would have each decode the same large chunk again and again, for a small
+//! part at a time. So a reader takes a permit for a whole window, and waits if none is free.
 //!
-//! Turns do not suit slow readers, or one program that reads many files in step and so would wait for itself.
-//! If all seats are held for long while others wait, turns are suspended and all share the cache again.
+//! Admission does not suit slow readers, or one program that reads many files in step and so would wait for itself. If
+//! all permits are held for long while others wait, it is suspended and all share the cache again.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -15,14 +15,13 @@ use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::sync::{Condvar, Mutex};
 
-/// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`]
-/// bytes in all seats.
+/// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`] bytes under
+/// all permits.
 const READ_TIME: Duration = Duration::from_millis(500);
 const READ_PER_MILLISECOND: u64 = 128 << 10;
-/// How long turns are suspended when readers have held their seats for longer than that.
+/// How long admission is suspended when readers have held their permits for longer than that.
 const SUSPENSION: Duration = Duration::from_secs(10);
-/// A reader that was refused a seat within this time is assumed to be still waiting, and goes before a
-/// newcomer.
+/// A reader that was refused a permit within this time is assumed to be still waiting, and goes before a newcomer.
 const STILL_WAITING: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -71,8 +70,8 @@ impl Admission {
         !is_within(self.state.lock().suspended, SUSPENSION)
     }
 
-    /// Takes a seat for a window of `bytes`. Waits until it fits in `budget` beside the other seats, unless
-    /// `is_cached` says that it is loaded already. `None` if turns are suspended.
+    /// Takes a permit for a window of `bytes`. Waits until it fits in `budget` beside the others, unless `is_cached`
+    /// says that it is loaded already. `None` if admission is suspended.
     pub(super) fn take(
         &self,
         window: CacheKey,

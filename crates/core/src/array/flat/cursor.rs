@@ -40,7 +40,7 @@ pub(super) struct ReadHistory {
     /// A window that failed to load. Reads in it fetch only their own bytes, so that just those of the
     /// damaged chunk fail.
     pub damaged: Range<u64>,
-    /// The seat for the current window, if this reader takes turns with others.
+    /// The permit for the current window, if this reader needs one.
     pub permit: Option<Arc<Permit>>,
     /// The share of the cache in the plan that the log last showed.
     pub logged_share: Option<u64>,

@@ -1,7 +1,7 @@
 //! An array as bytes in C order: offsets become hyperslabs.
 //!
-//! A random read selects just its own elements. A sequential reader is served from *windows*, long stretches
-//! of the bytes that prefetch threads assemble ahead of it (see [`Windows`]).
+//! A random read selects just its own elements. A sequential reader is served from *windows*, long ranges of the bytes
+//! that prefetch threads assemble ahead of it (see [`Windows`]).
 
 mod admission;
 mod ahead;
@@ -66,9 +66,9 @@ struct Inner {
 struct Plan {
     windows: Windows,
     share: u64,
-    /// Whether the reader needs one of the [`Admission`] for each window.
+    /// Whether the reader needs a [`Permit`] for each window.
     needs_permit: bool,
-    /// Whether the reader's memory starts a page wherever the file does.
+    /// Whether the reader's buffer is page-aligned with the file.
     page_aligned: bool,
 }
 
@@ -139,8 +139,8 @@ impl Flat {
             let late = cursor.0.lock().run.end > window.end.max(end);
             let worthwhile = !late
                 && (sequential || self.reaches_across(before.start.max(window.start)..part.end, &window));
-            // If a row of chunks is about one chunk, a small read decodes as much as a window does, and so
-            // needs a seat too.
+            // If a row of chunks is about one chunk, a small read decodes as much as a window does, and so needs a
+            // permit too.
             let is_costly =
                 worthwhile || (!late && !before.is_empty() && self.0.band / 2 <= self.chunk_bytes());
             let permit = if plan.needs_permit && is_costly { self.permit(&window, cursor)? } else { None };
@@ -246,7 +246,7 @@ impl Flat {
         element_count(&self.0.tiling).saturating_mul(self.0.element)
     }
 
-    /// The reader's seat for `window`, for which it may have to wait.
+    /// The reader's permit for `window`, for which it may have to wait.
     fn permit(&self, window: &Range<u64>, cursor: &Cursor) -> Result<Option<Arc<Permit>>> {
         let Inner { engine, owner, band, .. } = &*self.0;
         let key = self.key(window);

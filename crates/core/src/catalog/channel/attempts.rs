@@ -77,7 +77,7 @@ impl Channel {
         let (call_key, faults) = (attempts.call_key, &self.catalog.faults);
         faults.check(call_key)?;
         let mut checkout = self.catalog.pool.acquire(self.need(opts, attempts)?, call_key)?;
-        // Check again: an identical call may have ended a worker while this one waited.
+        // Check again: an identical call may have killed a worker while this one waited.
         faults.check(call_key)?;
         // A worker other than the writer sees a whole file only from one flush to the next change.
         let beside_writer = self.writing.as_ref().filter(|_| !checkout.is_writer());

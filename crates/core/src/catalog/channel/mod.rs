@@ -24,14 +24,14 @@ use h5fs_store::protocol::calls::{self, Call, Effect};
 use h5fs_store::protocol::wire::{self, FileSpec, Rpc};
 use h5fs_store::source::VfdSet;
 
-/// How one file is reached.
+/// The connection between one open file and the workers.
 pub struct Channel {
     pub catalog: Arc<Catalog>,
     pub number: u64,
     pub vfds: Arc<VfdSet>,
     path: OsString,
     driver: Option<Driver>,
-    /// Tells the file from others in the record of faults.
+    /// Identifies the file in the fault cache.
     pub key: u64,
     /// The file's size, from which a call's memory allowance is worked out. `u64::MAX` if it is not known.
     len: u64,
@@ -64,7 +64,7 @@ impl Encoded {
         Ok(Self { object, name: C::NAME, effect: C::EFFECT, arguments: wire::encode(call)? })
     }
 
-    /// The order for it, without a file.
+    /// The RPC for it, without a file.
     fn rpc(&self) -> Rpc {
         Rpc {
             call: self.name,
@@ -158,7 +158,7 @@ impl Channel {
         Err(error)
     }
 
-    /// Whether workers may work ahead in this file. They may not once that has ended one.
+    /// Whether workers may do speculative work in this file: not once that has killed one.
     pub fn may_speculate(&self) -> bool {
         self.catalog.faults.check(self.speculating()).is_ok()
     }
@@ -254,7 +254,7 @@ impl Channel {
         if done.is_stale {
             self.vfds.set_stale();
         }
-        // A writer's reply tells what it has changed, and is cached only for this opening.
+        // A writer's reply is kept: it reports edits, and is cached only for this opening.
         match done.outage.map(|error| self.vfds.note_outage(error)) {
             Some(error) if !checkout.is_writer() => Ok(Err(error)),
             _ => Ok(done.reply.map(|reply| reply.into_vec())),
@@ -272,7 +272,7 @@ impl Channel {
     /// Ends a worker that has failed, and logs and returns the error.
     fn bury(&self, checkout: Checkout, failure: &WorkerFailure) -> Error {
         let error = self.describe(failure);
-        // A reader's failure while working ahead is no error yet. If a request needs that work, it fails then.
+        // A reader's failure during speculative work is no error yet. If a request needs that work, it fails then.
         let is_harmless = failure.was_speculating && !checkout.is_writer();
         log::log!(if is_harmless { log::Level::Debug } else { log::Level::Error }, "{error}");
         checkout.discard(&error);

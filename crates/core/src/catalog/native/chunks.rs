@@ -164,7 +164,7 @@ impl NativeReader {
         kind.read(&mut &block[..], count)
     }
 
-    /// The first few entries lie in the array's *index block*, and the next in *data blocks* that this names.
+    /// The first few entries are in the array's *index block*, and the next in *data blocks* that this names.
     fn extensible_array(&self, address: u64, kind: RecordFormat) -> Option<Vec<IndexRecord>> {
         const IN_INDEX_BLOCK: u64 = 4;
         const ADDRESSES_IN_INDEX_BLOCK: u64 = 31;

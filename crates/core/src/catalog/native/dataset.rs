@@ -1,7 +1,7 @@
 //! A dataset's description, from that of an earlier dataset of the same *form*.
 //!
 //! The form is the bytes that give the datatype, the fill value, the filters and the kind of layout. Only libhdf5
-//! interprets those, once for each form. The shape and the place of the data, which differ from one dataset to the
+//! interprets those, once for each form. The shape and the location of the data, which differ from one dataset to the
 //! next, are read here.
 
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl Stored {
 }
 
 impl NativeReader {
-    /// Describes a dataset. `None` if it is unusual, or no dataset of its form has been [learnt](Self::learn) yet.
+    /// Describes a dataset. `None` if it is unusual, or no dataset of its form has been [seen](Self::learn) yet.
     pub fn description(&self, dataset: Address) -> Option<Description> {
         let stored = self.stored(&self.messages(dataset)?)?;
         let example = self.cache.examples.lock().get(&stored.form)?.clone();
@@ -69,7 +69,7 @@ impl NativeReader {
     /// Takes libhdf5's description of a dataset as the example for its form, if it is what would be made here.
     pub fn learn(&self, dataset: Address, description: &Arc<Description>) {
         let Some(stored) = self.messages(dataset).and_then(|messages| self.stored(&messages)) else { return };
-        // A fill value of variable length lies elsewhere in the file, so its bytes mean nothing in another.
+        // A fill value of variable length is elsewhere in the file, so its bytes mean nothing in another.
         let is_self_contained = stored.has_blank_fill || !description.datatype.is_variable();
         let form = stored.form.clone();
         if is_self_contained && encode(&stored.describe_like(description)) == encode(description) {
@@ -82,7 +82,7 @@ impl NativeReader {
         self.messages(object).is_some_and(|it| it.kind() == Some(Kind::Group) || self.stored(&it).is_some())
     }
 
-    /// The length of the variable-length string whose element lies at this offset of the file.
+    /// The length of the variable-length string whose element is at this offset of the file.
     pub fn string_len(&self, offset: u64) -> Option<u64> {
         number(&mut &self.read(offset.checked_sub(self.base)?, 4)?[..], 4)
     }

@@ -1,12 +1,12 @@
 //! The link messages of a group that has too many for its header, as netCDF-4's groups mostly do.
 //!
-//! They lie in a *fractal heap*, and a version 2 B-tree lists them. This reads both only with the settings that
-//! libhdf5 gives them, and only while they are small: up to about a thousand links.
+//! They are in a *fractal heap*, and a version 2 B-tree lists them. This reads both only with the settings that libhdf5
+//! gives them, and only while they are small: up to about a thousand links.
 
 use super::checksum::has_checksum;
 use super::{MAX_BLOCK, NOWHERE, NativeReader, number, take};
 
-/// A record of the B-tree has the hash of a link's name, and the link's place in the heap.
+/// A record of the B-tree has the hash of a link's name, and the link's position in the heap.
 const RECORD_LEN: u64 = 4 + 7;
 /// The heap's blocks form a table of this width.
 const BLOCKS_IN_A_ROW: u64 = 4;
@@ -24,7 +24,7 @@ impl NativeReader {
         let records = self.records(tree)?;
         let heap = self.fractal_heap(heap)?;
         records.chunks(RECORD_LEN as usize).try_for_each(|record| {
-            // The zero marks an object that lies in the heap's own blocks.
+            // The zero marks an object that is in the heap's own blocks.
             let place = &mut record.get(4..)?.strip_prefix(&[0])?;
             let (offset, len) = (number(place, 4)? as usize, number(place, 2)? as usize);
             visit(heap.get(offset..offset + len)?)

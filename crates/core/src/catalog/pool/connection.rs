@@ -1,4 +1,4 @@
-//! The server's end of the line to one worker: sends a request, and serves the worker's notices until it is done.
+//! The connection to one worker: sends a request, and serves the worker's notices until it is done.
 
 use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;

@@ -197,7 +197,7 @@ impl Pool {
     }
 }
 
-/// The sole use of a worker.
+/// Exclusive use of a worker.
 pub struct Checkout {
     pool: Arc<Pool>,
     worker_id: WorkerId,
@@ -244,7 +244,7 @@ impl Checkout {
             self.pool.children.wait_for_killed();
         }
         let done = match outcome {
-            // The worker ends with this lease. Neither it nor the file is to blame.
+            // The worker ends with this checkout. Neither it nor the file is to blame.
             Err(WorkerFailure { cause: Cause::Unserved(error), .. }) => {
                 return Ok(Done { reply: Err(error), is_stale: false, outage: None, resident: 0 });
             }

@@ -51,7 +51,7 @@ impl Children {
         Arc::new(Self { program, unreaped: Mutex::default() })
     }
 
-    /// Starts a worker, with its two sockets and its vitals as the standard descriptors.
+    /// Starts a worker, with its two sockets and its heartbeat as the standard descriptors.
     #[cfg_attr(test, expect(dead_code))]
     pub fn start(self: &Arc<Self>, requests: UnixStream, notices: UnixStream) -> Result<Process> {
         let shared = processes::shared_memory(size_of::<Heartbeat>() as u64)?;

@@ -43,9 +43,9 @@ pub struct Slots {
 
 pub struct Slot {
     pub worker_id: WorkerId,
-    /// `None` while it is leased.
+    /// `None` while it is checked out.
     pub idle: Option<Connection>,
-    /// What it is leased for.
+    /// The call that it is checked out for.
     pub call_key: Option<CallKey>,
     pub since: Instant,
     /// The files that it has open for writing, counting one that it is about to open.
@@ -131,7 +131,8 @@ impl Slots {
             }
             Need::Writer { writer, or_reader_of } => {
                 let index = self.slots.iter().position(|slot| Arc::ptr_eq(&slot.worker_id, writer));
-                // Count from when the writer became busy, so that later calls do not each wait `LONG_SPAWN_DELAY` anew.
+                // Count from when the writer became busy, so that later calls do not each wait `LONG_SPAWN_DELAY`
+                // again.
                 let busy_for = index.map_or(waited, |index| self.slots[index].since.elapsed());
                 index.and_then(if_idle).unwrap_or_else(|| match or_reader_of {
                     Some(file) if busy_for >= LONG_SPAWN_DELAY => {
@@ -144,7 +145,7 @@ impl Slots {
     }
 
     fn choose_reader(&self, file: u64, is_parallel: bool, call_key: CallKey, waited: Duration) -> Choice {
-        // Calls with the same topic take turns, so that one that hangs ties up only one reader.
+        // Calls with the same key run one at a time, so that one that hangs ties up only one reader.
         let alike = self.slots.iter().filter(|slot| slot.call_key == Some(call_key)).count();
         if alike > 0 && !(is_parallel && alike < self.cores) {
             return Choice::Wait;

@@ -1,4 +1,4 @@
-//! Watching a worker during a call: whether it still gets anywhere, and whether anybody still waits.
+//! Stops a worker whose call makes no progress or has been cancelled.
 
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,12 +13,12 @@ use h5fs_base::cancel;
 use h5fs_base::error::Error;
 use h5fs_base::platform::processes::ChildExit;
 
-/// Between two looks at a worker. It is also the timeout of the sockets.
+/// The time between two checks of a worker. It is also the timeout of the sockets.
 pub const INTERVAL: Duration = Duration::from_millis(100);
 /// The most CPU time that a worker may use without a step of progress. The slowest filters take
 /// this long for a chunk of 100 MB.
 const MAX_SPIN: Duration = Duration::from_secs(10);
-/// The same while it is only working ahead, when a request for something else is waiting.
+/// The same during speculative work, as a request for something else is waiting.
 const MAX_SPECULATION: Duration = Duration::from_millis(500);
 /// The most wall-clock time without a step, not counting waits for a file.
 const MAX_STALL: Duration = Duration::from_secs(22);
@@ -89,7 +89,8 @@ impl fmt::Display for Cause {
 pub struct Watchdog<'a> {
     /// `None` for a worker that is a thread.
     process: Option<&'a Process>,
-    /// A writer holds unflushed changes, so it is never stopped for a cancellation or an outage.
+    /// A writer holds unflushed changes, so it is never stopped for a cancellation or an outage (a transient failure of
+    /// storage).
     is_writer: bool,
     first_steps: u64,
     looked: Instant,
