@@ -27,8 +27,8 @@ pub fn read_sieved(
         let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
         if end > sieve_start + sieve.len() as u64 {
             if !near || out.len() as u64 > NEAR {
-                let places = (start..).step_by(MAX_READ);
-                return places.zip(out.chunks_mut(MAX_READ)).try_for_each(|(at, out)| read_at(at, out));
+                let offsets = (start..).step_by(MAX_READ);
+                return offsets.zip(out.chunks_mut(MAX_READ)).try_for_each(|(at, out)| read_at(at, out));
             }
             sieve.resize(SIEVE.min(total - start) as usize, 0);
             sieve_start = start;

@@ -133,16 +133,16 @@ impl Threads {
         let _busy = BusyGuard::begin(&self.busy);
         thread::scope(|scope| {
             let add_thread = |busy| (busy < self.threads).then_some(busy + 1);
-            let mut hired = 0;
+            let mut helpers = 0;
             loop {
-                while hired + 1 < count.saturating_sub(next.load(Relaxed)).min(self.threads as u64)
+                while helpers + 1 < count.saturating_sub(next.load(Relaxed)).min(self.threads as u64)
                     && self.busy.fetch_update(Relaxed, Relaxed, add_thread).is_ok()
                 {
-                    hired += 1;
-                    let shift = BusyGuard(Some(&self.busy));
+                    helpers += 1;
+                    let guard = BusyGuard(Some(&self.busy));
                     // If no thread can be started, this one does the work.
                     let _ = thread::Builder::new().spawn_scoped(scope, || {
-                        let _busy = shift;
+                        let _busy = guard;
                         COUNTED.set(true);
                         cancel::within(token.clone(), || while step() {});
                     });

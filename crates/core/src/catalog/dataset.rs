@@ -295,15 +295,15 @@ impl DatasetHandle {
     /// damage; [`locate_chunks`](Self::locate_chunks) then still finds those that it can.
     pub fn chunk_places(&self, grid: &Grid) -> Result<Option<Vec<ChunkInfo>>> {
         let native = self.object.file().native.as_ref();
-        if let Some(places) = native.and_then(|native| native.chunk_places(self.object.address, grid)) {
-            return Ok(Some(places));
+        if let Some(chunks) = native.and_then(|native| native.chunk_places(self.object.address, grid)) {
+            return Ok(Some(chunks));
         }
         let mut opts = CallOpts::default();
         let is_whole = self.ask(&calls::IndexChunks { grid: grid.clone() }, &mut opts)?;
-        let mut places = opts.places;
-        places.sort_unstable_by_key(|place| place.number);
-        places.shrink_to_fit();
-        Ok((is_whole && places.is_sorted_by(|a, b| a.number < b.number)).then_some(places))
+        let mut chunks = opts.places;
+        chunks.sort_unstable_by_key(|place| place.number);
+        chunks.shrink_to_fit();
+        Ok((is_whole && chunks.is_sorted_by(|a, b| a.number < b.number)).then_some(chunks))
     }
 
     /// Where each of these chunks is in a single file, or `None` if it was never written. `limit` is the most stored
@@ -349,7 +349,7 @@ impl DatasetHandle {
 fn from_listing(object: &ObjectHandle) -> Option<(Description, EditCount, u64)> {
     let (listing, position) = object.file().walked.lock().clone();
     let listing = listing.upgrade().filter(|listing| listing.address(position) == Some(object.address))?;
-    let (member, asked, learnt) =
+    let (member, asked, fetched_at) =
         stat_ahead::answer(object.file(), &listing, position, MetaKey::Description)?;
-    Some((member.description?, asked, learnt))
+    Some((member.description?, asked, fetched_at))
 }

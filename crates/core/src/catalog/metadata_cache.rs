@@ -53,7 +53,7 @@ pub enum MetaValue {
 }
 
 struct Cached {
-    cached: MetaValue,
+    value: MetaValue,
     asked: EditCount,
     weight: usize,
 }
@@ -151,20 +151,20 @@ impl FileCache {
         if full_key.2 == MetaKey::Description && !partition.entries.contains(&full_key) {
             full_key.0 = self.opening;
         }
-        let (cached, asked) =
-            partition.entries.get(&full_key).map(|entry| (entry.cached.clone(), entry.asked))?;
+        let (value, asked) =
+            partition.entries.get(&full_key).map(|entry| (entry.value.clone(), entry.asked))?;
         drop(partition);
-        self.holds(asked, object, &full_key.2).then_some(cached)
+        self.holds(asked, object, &full_key.2).then_some(value)
     }
 
-    pub fn put(&self, asked: EditCount, object: Address, key: MetaKey, cached: MetaValue) {
-        let weight = OVERHEAD + weight(&key, &cached);
-        let is_passing =
-            matches!(&cached, MetaValue::Description(description, _) if !description.is_lasting());
-        let file = if is_passing { self.opening } else { self.file };
+    pub fn put(&self, asked: EditCount, object: Address, key: MetaKey, value: MetaValue) {
+        let weight = OVERHEAD + weight(&key, &value);
+        let is_transient =
+            matches!(&value, MetaValue::Description(description, _) if !description.is_lasting());
+        let file = if is_transient { self.opening } else { self.file };
         let mut partition = self.cache.partition(&key).lock();
         partition.weight += weight;
-        let replaced = partition.entries.put((file, object, key), Cached { cached, asked, weight });
+        let replaced = partition.entries.put((file, object, key), Cached { value, asked, weight });
         partition.weight -= replaced.map_or(0, |entry| entry.weight);
         while partition.weight > partition.budget && partition.entries.len() > 1 {
             partition.weight -= partition.entries.pop_lru().map_or(0, |(_, entry)| entry.weight);
@@ -191,8 +191,8 @@ impl FileCache {
     }
 }
 
-fn weight(key: &MetaKey, cached: &MetaValue) -> usize {
-    match (key, cached) {
+fn weight(key: &MetaKey, value: &MetaValue) -> usize {
+    match (key, value) {
         (MetaKey::Link(name), MetaValue::Link(target)) => {
             name.len()
                 + match target {

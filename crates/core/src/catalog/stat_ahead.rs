@@ -95,8 +95,8 @@ fn fetch(
         let names = claimed.iter().map(|&at| listing.name(at).to_vec().into()).collect();
         let asked = file.cache.now();
         let members = file.channel.ask(listing.group, &calls::Members { names, with_descriptions });
-        let learnt = tick();
-        members.into_iter().flatten().map(|member| wire::encode(&(member?, asked, learnt)).ok()).collect()
+        let fetched_at = tick();
+        members.into_iter().flatten().map(|member| wire::encode(&(member?, asked, fetched_at)).ok()).collect()
     });
     if with_descriptions != state.with_descriptions {
         packed.clear();
@@ -129,10 +129,10 @@ fn start_thread(file: &Arc<CatalogFile>, listing: &Arc<GroupListing>) -> bool {
     }
     let file = Arc::downgrade(file);
     let listing = listing.clone();
-    thread::Builder::new().name("stat-ahead".into()).spawn(move || work_ahead(&file, &listing)).is_ok()
+    thread::Builder::new().name("stat-ahead".into()).spawn(move || prefetch(&file, &listing)).is_ok()
 }
 
-fn work_ahead(file: &Weak<CatalogFile>, listing: &GroupListing) {
+fn prefetch(file: &Weak<CatalogFile>, listing: &GroupListing) {
     loop {
         let file = file.upgrade();
         let mut state = listing.stat_ahead.lock();

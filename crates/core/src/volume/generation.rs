@@ -180,7 +180,7 @@ impl Generation {
     }
 
     /// Drops a removed object from the caches. It stays in the file until its last user drops it too.
-    pub fn let_go(&self, id: ObjectId) {
+    pub fn evict(&self, id: ObjectId) {
         let group = self.groups.lock().pop(&id);
         let dataset = self.datasets.lock().recent.pop(&id);
         drop((group, dataset));

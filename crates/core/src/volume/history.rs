@@ -171,7 +171,7 @@ impl History {
     }
 
     /// Starts a new incarnation at `address`: an object was made there if `is_created`, and removed otherwise.
-    pub fn succeed(&mut self, address: Address, is_created: bool) {
+    pub fn begin_incarnation(&mut self, address: Address, is_created: bool) {
         self.last_incarnation += 1;
         let before = self.incarnations.insert(address, self.last_incarnation).unwrap_or(0);
         self.address_events.push(AddressEvent { address, before, is_created });

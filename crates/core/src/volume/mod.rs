@@ -206,7 +206,7 @@ impl Volume {
         self.confirm()?;
         let mut write_lock = None;
         let mut overtaken = 0;
-        let mut upsets = 0;
+        let mut disruptions = 0;
         loop {
             let generation = match self.generation().ok().filter(|generation| !generation.is_stale()) {
                 Some(generation) => generation,
@@ -220,22 +220,22 @@ impl Volume {
             let started = Instant::now();
             // Even a success may rest on a read that failed, as for a link that seems to dangle.
             let outcome = cancel::until_outage(|| request(&snapshot));
-            let verdict = snapshot.judge(outcome.is_err());
-            if verdict == Validity::Holds {
+            let validity = snapshot.judge(outcome.is_err());
+            if validity == Validity::Holds {
                 return outcome;
             }
             cancel::check()?;
             // Limit the retries after crashes and outside changes, which unlike rollbacks may go on for ever.
             let has_crashed = snapshot.main().is_broken();
-            upsets += usize::from(has_crashed || snapshot.main().vfds().is_stale());
+            disruptions += usize::from(has_crashed || snapshot.main().vfds().is_stale());
             match outcome {
-                Err(error) if has_crashed && upsets > 1 => return Err(error),
-                _ if upsets == ATTEMPTS => return Err(Error::new(ErrorKind::Stale, KEEPS_CHANGING)),
+                Err(error) if has_crashed && disruptions > 1 => return Err(error),
+                _ if disruptions == ATTEMPTS => return Err(Error::new(ErrorKind::Stale, KEEPS_CHANGING)),
                 outcome => drop((outcome, write_lock.take())),
             }
             overtaken += usize::from(!snapshot.is_stale());
             let needs_lock = overtaken >= 2 && started.elapsed() < MAX_LOCK_TIME;
-            if needs_lock || verdict == Validity::Wait {
+            if needs_lock || validity == Validity::Wait {
                 write_lock = Some(self.lock_writes()?).filter(|_| needs_lock);
             }
         }

@@ -67,7 +67,7 @@ impl Volume {
             if self.history.lock().pending_since().is_some() {
                 return committed;
             }
-            h5fs_base::cancel::shield(|| self.let_go());
+            h5fs_base::cancel::shield(|| self.release());
         }
         Ok(())
     }
@@ -220,9 +220,9 @@ impl Volume {
     pub fn rest(&self) {
         if let Some(write_lock) = self.write_lock.try_lock()
             && write_lock.elapsed() >= IDLE
-            && self.can_let_go()
+            && self.can_release()
         {
-            self.let_go();
+            self.release();
         }
     }
 
@@ -231,20 +231,20 @@ impl Volume {
     pub fn shut(&self) -> bool {
         let Some(_lock) = self.write_lock.try_lock() else { return false };
         let _ = self.commit_locked();
-        self.can_let_go() && {
-            self.let_go();
+        self.can_release() && {
+            self.release();
             true
         }
     }
 
-    fn can_let_go(&self) -> bool {
+    fn can_release(&self) -> bool {
         self.history.lock().pending_since().is_none()
             && !self
                 .generation()
                 .is_ok_and(|generation| self.keep_alives.any_removed(&Snapshot::of(generation)))
     }
 
-    fn let_go(&self) {
+    fn release(&self) {
         self.keep_alives.close_datasets();
         let generation = self.current.lock().generation.take();
         if self.is_only_read() {
@@ -291,7 +291,7 @@ impl Volume {
             {
                 self.history.lock().lose_pending(&error);
             }
-            self.let_go();
+            self.release();
             *self.writing.lock() = Writing::Stopped(Error::quiet(ErrorKind::Os(libc::ENOTCONN)));
         }
         self.history.lock().losses()

@@ -93,12 +93,12 @@ impl Snapshot {
     }
 
     pub(super) fn judge(&self, failed: bool) -> Validity {
-        let verdict = self.watch.as_ref().map_or(Validity::Holds, |(since, used)| {
+        let validity = self.watch.as_ref().map_or(Validity::Holds, |(since, used)| {
             self.generation.history.lock().judge(&used.lock(), *since, failed)
         });
         // Check staleness last. A failed transaction ends its generation before it releases its claims, so one of the
         // two checks is sure to see it.
-        if verdict == Validity::Holds && self.is_stale() { Validity::Outdated } else { verdict }
+        if validity == Validity::Holds && self.is_stale() { Validity::Outdated } else { validity }
     }
 
     /// Counts how often the volume has been reopened.
@@ -237,7 +237,7 @@ impl Snapshot {
         let group = Arc::new(self.object(id)?);
         let _closed_outside_the_lock = self.generation.groups.lock().push(id, group.clone());
         // If the group was removed while it was being opened, take it out of the cache again.
-        self.check_alive(id).inspect_err(|_| self.generation.let_go(id)).map(|()| group)
+        self.check_alive(id).inspect_err(|_| self.generation.evict(id)).map(|()| group)
     }
 
     pub fn dataset(&self, id: ObjectId) -> Result<Arc<Dataset>> {

@@ -278,7 +278,7 @@ impl<'a> Transaction<'a> {
     }
 
     fn identify_new(&self, header: Header) -> Result<ObjectStat> {
-        self.volume.history.lock().succeed(header.address, true);
+        self.volume.history.lock().begin_incarnation(header.address, true);
         let object = self.identify(0, header);
         self.claim(object.id, Change::Whole).map(|()| object)
     }
@@ -304,8 +304,8 @@ impl<'a> Transaction<'a> {
         }
         handle.unlink(name)?;
         if let Some(ObjectStat { id, links: 1, .. }) = object {
-            self.volume.history.lock().succeed(id.address, false);
-            self.generation.let_go(id);
+            self.volume.history.lock().begin_incarnation(id.address, false);
+            self.generation.evict(id);
             if !self.volume.keep_alives.contains(id) {
                 let _closed_outside_the_lock = self.generation.written.lock().remove(&id);
             }

@@ -113,7 +113,7 @@ impl Cache {
     /// is still being read is not evicted for a much smaller `wanted`, as making it again takes a pass over
     /// many chunks.
     fn free_something(&self, wanted: usize) -> bool {
-        let is_precious = |entry: &Cached| {
+        let is_protected = |entry: &Cached| {
             entry.buffer.len() as u64 > self.budget() / 4
                 && entry.buffer.len() / 8 > wanted
                 && entry.used.elapsed() < IN_USE
@@ -121,7 +121,7 @@ impl Cache {
         self.pool.free_spare() || {
             let mut state = self.state.lock();
             let oldest =
-                state.entries.iter().rev().find(|(_, entry)| !is_precious(entry)).map(|(key, _)| *key);
+                state.entries.iter().rev().find(|(_, entry)| !is_protected(entry)).map(|(key, _)| *key);
             let freed = oldest.and_then(|key| state.entries.pop(&key));
             drop(state);
             freed.is_some()
@@ -155,15 +155,16 @@ impl Cache {
             };
             drop(state);
             self.hits.fetch_add(1, Relaxed);
-            if let Ending::Done(loaded) = other.wait()? {
+            if let LoadOutcome::Done(loaded) = other.wait()? {
                 return loaded;
             }
         }
         self.misses.fetch_add(1, Relaxed);
-        let mut flight = LoadGuard { cache: self, key, ending: None };
+        let mut guard = LoadGuard { cache: self, key, outcome: None };
         let loaded = cancel::completed(load).map(Arc::new);
         let abandoned = loaded.as_ref().is_err_and(cancel::caused);
-        flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
+        guard.outcome =
+            Some(if abandoned { LoadOutcome::Abandoned } else { LoadOutcome::Done(loaded.clone()) });
         // Buffers that were in use when the load began may have been released since, so try again to meet the
         // budget.
         let len = loaded.as_ref().map_or(0, |buffer| buffer.len());
@@ -184,7 +185,7 @@ impl Cache {
 }
 
 #[derive(Clone)]
-enum Ending {
+enum LoadOutcome {
     Done(Loaded),
     Abandoned,
 }
@@ -192,18 +193,18 @@ enum Ending {
 /// A load in progress, as its waiters see it.
 #[derive(Default)]
 struct Load {
-    ending: Mutex<Option<Ending>>,
+    outcome: Mutex<Option<LoadOutcome>>,
     ended: Condvar,
 }
 
 impl Load {
-    fn wait(&self) -> Result<Ending> {
-        let mut ending = self.ending.lock();
+    fn wait(&self) -> Result<LoadOutcome> {
+        let mut outcome = self.outcome.lock();
         cancel::wait_behind(self, |time| {
-            if ending.is_none() {
-                self.ended.wait_for(&mut ending, time);
+            if outcome.is_none() {
+                self.ended.wait_for(&mut outcome, time);
             }
-            ending.clone()
+            outcome.clone()
         })
     }
 }
@@ -212,21 +213,21 @@ impl Load {
 struct LoadGuard<'a> {
     cache: &'a Cache,
     key: CacheKey,
-    ending: Option<Ending>,
+    outcome: Option<LoadOutcome>,
 }
 
 impl Drop for LoadGuard<'_> {
     fn drop(&mut self) {
-        let panicked = || Ending::Done(Err(Error::io("internal error while decoding")));
-        let ending = self.ending.take().unwrap_or_else(panicked);
+        let panicked = || LoadOutcome::Done(Err(Error::io("internal error while decoding")));
+        let outcome = self.outcome.take().unwrap_or_else(panicked);
         let mut state = self.cache.state.lock();
-        if let Ending::Done(Ok(buffer)) = &ending {
+        if let LoadOutcome::Done(Ok(buffer)) = &outcome {
             state.entries.put(self.key, Cached { buffer: buffer.clone(), used: Instant::now() });
         }
         let load = state.loading.remove(&self.key);
         drop(state);
         if let Some(load) = load {
-            *load.ending.lock() = Some(ending);
+            *load.outcome.lock() = Some(outcome);
             load.ended.notify_all();
         }
     }

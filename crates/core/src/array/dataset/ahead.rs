@@ -15,7 +15,7 @@ const BATCH: u64 = 1024;
 /// The most chunks that are announced at once. Small or unwritten ones would otherwise run on for millions.
 const MAX_CHUNKS: u64 = 64 * BATCH;
 /// For this long after a reader has announced its reads, there is no read-ahead.
-const TOLD_FOR: Duration = Duration::from_secs(5);
+const ANNOUNCED_FOR: Duration = Duration::from_secs(5);
 
 /// Gives the stored bytes of the chunks at some *positions*, which count the chunks in the order that they
 /// are read. `None` is for a chunk that need not be fetched.
@@ -24,7 +24,7 @@ pub(super) type ChunkRanges<'a> = &'a (dyn Fn(Range<u64>) -> Vec<Option<Range<u6
 /// Keeps the requests for a run of chunks ahead of the threads that decode them.
 pub(super) struct Announcer<'a> {
     fetcher: &'a Fetcher,
-    places: ChunkRanges<'a>,
+    locate: ChunkRanges<'a>,
     end: u64,
     state: Mutex<Announced>,
 }
@@ -38,9 +38,9 @@ struct Announced {
 }
 
 impl<'a> Announcer<'a> {
-    pub fn new(fetcher: &'a Fetcher, positions: Range<u64>, places: ChunkRanges<'a>) -> Self {
+    pub fn new(fetcher: &'a Fetcher, positions: Range<u64>, locate: ChunkRanges<'a>) -> Self {
         let state = Announced { next: positions.start, waiting: VecDeque::new(), bytes: 0 };
-        Self { fetcher, places, end: positions.end, state: state.into() }
+        Self { fetcher, locate, end: positions.end, state: state.into() }
     }
 
     /// Notes that the chunk at `position` is about to be read, and announces those from there on until `room`
@@ -61,12 +61,12 @@ impl<'a> Announcer<'a> {
         while *next < end && *bytes < room {
             let batch = *next..end.min(*next + BATCH);
             *next = batch.end;
-            for (position, place) in batch.clone().zip((self.places)(batch)) {
+            for (position, stored) in batch.clone().zip((self.locate)(batch)) {
                 if *bytes >= room {
                     *next = position;
                     break;
                 }
-                let Some(range) = place else { continue };
+                let Some(range) = stored else { continue };
                 // Of a huge chunk only the start is announced. Its read fetches the rest as it goes.
                 let size = (range.end - range.start).min(room);
                 waiting.push_back((position, size));
@@ -83,18 +83,18 @@ impl<'a> Announcer<'a> {
 #[derive(Default)]
 pub(super) struct ReadAhead {
     scans: Scans,
-    told: Mutex<Option<Instant>>,
+    announced: Mutex<Option<Instant>>,
 }
 
 impl ReadAhead {
-    pub fn note_told(&self) {
-        *self.told.lock() = Some(Instant::now());
+    pub fn note_announced(&self) {
+        *self.announced.lock() = Some(Instant::now());
     }
 
     /// The numbers of the chunks to fetch next, after a read of the chunks `numbers`, which are stored in
     /// `bytes`.
     pub fn after(&self, fetcher: &Fetcher, numbers: Range<u64>, bytes: u64) -> Range<u64> {
-        if bytes == 0 || self.told.lock().is_some_and(|told| told.elapsed() < TOLD_FOR) {
+        if bytes == 0 || self.announced.lock().is_some_and(|announced| announced.elapsed() < ANNOUNCED_FOR) {
             return 0..0;
         }
         let each = bytes.div_ceil(numbers.end - numbers.start);

@@ -110,10 +110,10 @@ impl Chunked {
         // the first, and a repeat of the read would find none.
         let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
         let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
-        let places =
+        let locate =
             |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
         let announcer = dataset.handle.object().file().vfd().and_then(|vfd| vfd.fetcher()).map(|fetcher| {
-            let announcer = Announcer::new(fetcher, 0..count, &places);
+            let announcer = Announcer::new(fetcher, 0..count, &locate);
             self.read_ahead(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
             announcer
         });
@@ -156,13 +156,13 @@ impl Chunked {
         slab: &Hyperslab,
         room: &mut u64,
     ) {
-        self.read_ahead.note_told();
+        self.read_ahead.note_announced();
         let touched = self.grid.touched(slab);
         if self.index.prepare(&dataset.handle, &self.grid, touched.count()).is_ok() {
-            let places = |positions: Range<u64>| {
+            let locate = |positions: Range<u64>| {
                 self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number))
             };
-            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &places).reach(0, *room));
+            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &locate).reach(0, *room));
         }
     }
 
@@ -173,8 +173,8 @@ impl Chunked {
         let numbers = touched.get(0).number..touched.get(last).number + 1;
         if numbers.end - numbers.start == touched.count() {
             let due = self.read_ahead.after(fetcher, numbers, bytes);
-            let places = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
-            Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &places)
+            let locate = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
+            Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &locate)
                 .reach(due.start, fetcher.max_ahead());
         }
     }
@@ -202,7 +202,7 @@ impl Chunked {
         dataset: &Dataset,
         number: u64,
         out: &mut [u8],
-        wish: Joining,
+        joining: Joining,
         fetched: &mut Fetched,
         scratch: &mut ChunkDecoder,
     ) -> Result<()> {
@@ -219,8 +219,8 @@ impl Chunked {
                     let conversion = handle.conversion().filter(|conversion| !conversion.changes_nothing());
                     let width = conversion.and_then(|conversion| conversion.as_reversal());
                     let reversed = width.is_some_and(|width| pipeline.can_reverse(skipped, width));
-                    let streamed = wish.streamed && (reversed || conversion.is_none());
-                    let how = Joining { reversed, streamed, ..wish };
+                    let streamed = joining.streamed && (reversed || conversion.is_none());
+                    let how = Joining { reversed, streamed, ..joining };
                     match pipeline.decode(stored, skipped, out, how, &mut scratch.codec) {
                         // A dataset without a conversion is one of strings. `Strings` falls back to libhdf5
                         // by itself.
@@ -336,8 +336,8 @@ impl Batch<'_> {
                 stream.copy(&chunk[bytes(from)..][..bytes(count)], output.run(bytes(to), bytes(count)));
             });
         };
-        let mut load = |into: &mut [u8], wish| {
-            route.load(dataset, overlap.number, into, wish, &mut self.fetched, self.decoder)
+        let mut load = |into: &mut [u8], joining| {
+            route.load(dataset, overlap.number, into, joining, &mut self.fetched, self.decoder)
         };
         if let Some(chunk) = state.dirty.get(overlap.number) {
             scatter(chunk, output);
@@ -363,8 +363,8 @@ impl Batch<'_> {
             if self.decoded.len() < route.chunk_bytes {
                 *self.decoded = zeroed(route.chunk_bytes as u64)?;
             }
-            let wish = Joining { margins: route.margins(&overlap.in_chunk), ..Joining::default() };
-            load(&mut self.decoded[..route.chunk_bytes], wish)?;
+            let joining = Joining { margins: route.margins(&overlap.in_chunk), ..Joining::default() };
+            load(&mut self.decoded[..route.chunk_bytes], joining)?;
             scatter(&self.decoded[..route.chunk_bytes], output);
         }
         Ok(())

@@ -48,12 +48,12 @@ fn for_each_range(
 
 /// The ranges to request from a remote file. Runs that lie close together are joined into one.
 #[derive(Default)]
-struct Stretches {
+struct JoinedRanges {
     ranges: Vec<Range<u64>>,
     bytes: u64,
 }
 
-impl Stretches {
+impl JoinedRanges {
     fn add(&mut self, run: Range<u64>) {
         match self.ranges.last_mut().filter(|last| run.start - last.end <= MAX_GAP) {
             Some(last) => self.bytes += run.end - std::mem::replace(&mut last.end, run.end),
@@ -79,14 +79,14 @@ pub(super) fn expect(
     if total <= BLOCK || offset.saturating_add(total) > i64::MAX as u64 {
         return;
     }
-    let mut stretches = Stretches::default();
+    let mut joined = JoinedRanges::default();
     for_each_range(offset, size as u64, shape, slab, |run| {
-        if stretches.bytes < *room && stretches.ranges.len() < MAX_RUNS {
-            stretches.add(run.start..run.end.min(run.start + (*room - stretches.bytes)));
+        if joined.bytes < *room && joined.ranges.len() < MAX_RUNS {
+            joined.add(run.start..run.end.min(run.start + (*room - joined.bytes)));
         }
     });
-    fetcher.expect(&stretches.ranges);
-    *room = room.saturating_sub(stretches.bytes);
+    fetcher.expect(&joined.ranges);
+    *room = room.saturating_sub(joined.bytes);
 }
 
 /// [`read`] for a remote file. It works in rounds: announce as many runs as may be in flight, then read them.
@@ -100,10 +100,10 @@ fn read_slow(
     mut out: &mut [u8],
 ) -> Result<()> {
     let mut sieve = Vec::new();
-    let mut flush = |runs: Vec<Range<u64>>, stretches: Stretches| {
+    let mut flush = |runs: Vec<Range<u64>>, joined: JoinedRanges| {
         // A single run may be part of a scan, which the fetcher detects better if it is not announced.
         if runs.len() > 1 {
-            fetcher.expect(&stretches.ranges);
+            fetcher.expect(&joined.ranges);
         }
         let mut rest = &runs[..];
         while let Some(first) = rest.first() {
@@ -129,16 +129,16 @@ fn read_slow(
         Ok(())
     };
     let room = fetcher.max_ahead();
-    let (mut runs, mut stretches) = (Vec::new(), Stretches::default());
+    let (mut runs, mut joined) = (Vec::new(), JoinedRanges::default());
     let mut outcome: Result<()> = Ok(());
     for_each_range(offset, size, shape, slab, |run| {
         if outcome.is_ok() {
-            stretches.add(run.clone());
+            joined.add(run.clone());
             runs.push(run);
-            if stretches.bytes >= room || runs.len() == MAX_RUNS {
-                outcome = flush(std::mem::take(&mut runs), std::mem::take(&mut stretches));
+            if joined.bytes >= room || runs.len() == MAX_RUNS {
+                outcome = flush(std::mem::take(&mut runs), std::mem::take(&mut joined));
             }
         }
     });
-    outcome.and_then(|()| flush(runs, stretches))
+    outcome.and_then(|()| flush(runs, joined))
 }

@@ -149,10 +149,10 @@ impl Dirty {
             Ok(())
         };
         let threads = dataset.engine.threads.count();
-        let pipeline = Producers { producers: if batches > 1 { threads } else { 0 }, capacity: threads };
+        let producers = Producers { producers: if batches > 1 { threads } else { 0 }, capacity: threads };
         // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
         // these chunks, which exist nowhere else.
-        cancel::shield(|| pipeline.run(batches, encode, write))
+        cancel::shield(|| producers.run(batches, encode, write))
     }
 }
 

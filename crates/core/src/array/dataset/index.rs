@@ -19,7 +19,7 @@ const MAX_FETCH: u64 = 512 << 10;
 const MAX_LOCATED: usize = 256;
 
 pub(super) struct ChunkIndex {
-    places: OnceCell<Option<Vec<ChunkInfo>>>,
+    chunks: OnceCell<Option<Vec<ChunkInfo>>>,
     stable: bool,
     asked: AtomicU64,
     /// The most that a chunk may claim as its stored size.
@@ -46,16 +46,16 @@ impl ChunkIndex {
     /// `stable` is false if chunks may move, or if addresses are not offsets in one file. The chunks are then
     /// never listed.
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {
-        Self { places: OnceCell::default(), stable, asked: 0.into(), limit: most_stored(chunk_bytes) }
+        Self { chunks: OnceCell::default(), stable, asked: 0.into(), limit: most_stored(chunk_bytes) }
     }
 
     /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
     pub fn prepare(&self, dataset: &catalog::DatasetHandle, grid: &Grid, count: u64) -> Result<()> {
         if self.stable
-            && self.places.get().is_none()
+            && self.chunks.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
         {
-            self.places.get_or_load_alone(|| dataset.chunk_places(grid))?;
+            self.chunks.get_or_load_alone(|| dataset.chunk_places(grid))?;
         }
         Ok(())
     }
@@ -68,29 +68,29 @@ impl ChunkIndex {
     /// Every stored chunk, by number. `None` where they cannot be listed.
     pub fn all(&self, dataset: &catalog::DatasetHandle, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
         self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
-        Ok(self.places.get().and_then(Option::as_deref))
+        Ok(self.chunks.get().and_then(Option::as_deref))
     }
 
     /// A chunk's location, or `None` if it was never written. Only for a single file.
-    pub fn place(
+    pub fn get(
         &self,
         dataset: &catalog::DatasetHandle,
         grid: &Grid,
         number: u64,
     ) -> Result<Option<ChunkInfo>> {
-        let place = match self.places.get() {
-            Some(Some(places)) => position(places, number).map(|at| places[at]),
+        let chunk = match self.chunks.get() {
+            Some(Some(chunks)) => position(chunks, number).map(|at| chunks[at]),
             _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
         };
-        place.map(|place| self.checked(place)).transpose()
+        chunk.map(|chunk| self.checked(chunk)).transpose()
     }
 
-    fn checked(&self, place: ChunkInfo) -> Result<ChunkInfo> {
-        let is_plausible = u64::from(place.size) <= self.limit;
+    fn checked(&self, chunk: ChunkInfo) -> Result<ChunkInfo> {
+        let is_plausible = u64::from(chunk.size) <= self.limit;
         if is_plausible {
-            Ok(place)
+            Ok(chunk)
         } else {
-            Err(Error::io(format!("it claims {} stored bytes", place.size)))
+            Err(Error::io(format!("it claims {} stored bytes", chunk.size)))
         }
     }
 
@@ -101,25 +101,25 @@ impl ChunkIndex {
         grid: &Grid,
         numbers: &[u64],
     ) -> Vec<Option<Range<u64>>> {
-        let range = |place: Option<ChunkInfo>| {
-            let ChunkInfo { offset, size, .. } = place.filter(|place| u64::from(place.size) <= self.limit)?;
+        let range = |chunk: Option<ChunkInfo>| {
+            let ChunkInfo { offset, size, .. } = chunk.filter(|chunk| u64::from(chunk.size) <= self.limit)?;
             Some(offset..offset.checked_add(size.into())?)
         };
-        match self.places.get() {
-            Some(Some(places)) => {
-                numbers.iter().map(|&number| range(position(places, number).map(|at| places[at]))).collect()
+        match self.chunks.get() {
+            Some(Some(chunks)) => {
+                numbers.iter().map(|&number| range(position(chunks, number).map(|at| chunks[at]))).collect()
             }
             _ if numbers.is_empty() => Vec::new(),
             _ => {
                 let located = dataset.locate_chunks(grid, numbers, self.limit).unwrap_or_default();
-                located.into_iter().map(|place| range(place.ok()?)).collect()
+                located.into_iter().map(|chunk| range(chunk.ok()?)).collect()
             }
         }
     }
 
     /// Whether the chunk is known never to have been written.
     pub fn lacks(&self, number: u64) -> bool {
-        matches!(self.places.get(), Some(Some(places)) if position(places, number).is_none())
+        matches!(self.chunks.get(), Some(Some(chunks)) if position(chunks, number).is_none())
     }
 
     /// A chunk's stored bytes and the filters that it skips, or `None` if it was never written.
@@ -137,25 +137,25 @@ impl ChunkIndex {
             *fetched.bytes = stored;
             return Ok(Some((fetched.bytes, skipped)));
         };
-        let (place, following) = match self.places.get() {
-            Some(Some(places)) => {
-                let Some(at) = position(places, number) else { return Ok(None) };
+        let (chunk, following) = match self.chunks.get() {
+            Some(Some(chunks)) => {
+                let Some(at) = position(chunks, number) else { return Ok(None) };
                 let upcoming =
                     fetched.upcoming.as_ref().map_or(0, |(_, positions)| positions.end - positions.start);
-                (places[at], &places[at + 1..places.len().min(at + 1 + upcoming as usize)])
+                (chunks[at], &chunks[at + 1..chunks.len().min(at + 1 + upcoming as usize)])
             }
             _ => match self.locate(dataset, grid, number, fetched)? {
-                Some(place) => (place, &[][..]),
+                Some(chunk) => (chunk, &[][..]),
                 None => return Ok(None),
             },
         };
-        let ChunkInfo { offset, size, skipped, .. } = self.checked(place)?;
+        let ChunkInfo { offset, size, skipped, .. } = self.checked(chunk)?;
         let end = offset.saturating_add(size.into());
         if offset < fetched.in_file.start || end > fetched.in_file.end {
             // A remote file has been told which chunks are needed, and has already joined their requests.
             let longest = if vfd.fetcher().is_some() { 0 } else { MAX_FETCH };
             let reach = offset.saturating_add(longest).min(vfd.len());
-            let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
+            let located = fetched.located.iter().filter_map(|(_, chunk)| chunk.as_ref().ok()?.as_ref());
             let ends =
                 following.iter().chain(located).map(|next| next.offset.saturating_add(next.size.into()));
             let last = ends.take_while(|&next| next > end && next <= reach).max().unwrap_or(end);
@@ -179,9 +179,9 @@ impl ChunkIndex {
         number: u64,
         fetched: &mut Fetched,
     ) -> Result<Option<ChunkInfo>> {
-        while let Some((next, place)) = fetched.located.pop_front() {
+        while let Some((next, chunk)) = fetched.located.pop_front() {
             if next == number {
-                return place;
+                return chunk;
             }
         }
         let upcoming = fetched
@@ -189,18 +189,18 @@ impl ChunkIndex {
             .iter()
             .flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
         let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MAX_LOCATED).collect();
-        let places = dataset.locate_chunks(grid, &numbers, self.limit)?;
-        fetched.located = numbers.into_iter().zip(places).collect();
+        let chunks = dataset.locate_chunks(grid, &numbers, self.limit)?;
+        fetched.located = numbers.into_iter().zip(chunks).collect();
         fetched
             .located
             .pop_front()
-            .map_or_else(|| Err(Error::io("internal error: no place")), |(_, place)| place)
+            .map_or_else(|| Err(Error::io("internal error: no place")), |(_, chunk)| chunk)
     }
 }
 
-fn position(places: &[ChunkInfo], number: u64) -> Option<usize> {
-    match places.get(number as usize) {
-        Some(place) if place.number == number => Some(number as usize),
-        _ => places.binary_search_by_key(&number, |place| place.number).ok(),
+fn position(chunks: &[ChunkInfo], number: u64) -> Option<usize> {
+    match chunks.get(number as usize) {
+        Some(chunk) if chunk.number == number => Some(number as usize),
+        _ => chunks.binary_search_by_key(&number, |chunk| chunk.number).ok(),
     }
 }

@@ -55,9 +55,9 @@ impl StoredChunks {
             self.index.prepare(handle, &self.grid, 1)?;
         }
         let is_plain = self.plain_edges && *self.grid.extent(number).shape() != *self.grid.chunk();
-        Ok(match self.index.place(handle, &self.grid, number)? {
+        Ok(match self.index.get(handle, &self.grid, number)? {
             None => StoredChunk::Unwritten,
-            Some(place) if place.skipped == 0 && !is_plain => StoredChunk::At(place),
+            Some(info) if info.skipped == 0 && !is_plain => StoredChunk::At(info),
             Some(_) => StoredChunk::Otherwise,
         })
     }
@@ -82,16 +82,16 @@ impl StoredChunks {
         let number = |end: fn(&Span) -> u64| self.grid.number(&slab.0.iter().map(end).collect::<Axes<u64>>());
         let ends = number(|span| span.start).zip(number(|span| span.at(span.count - 1)));
         // A read meets any error again, and reports it.
-        let (Some((first, last)), Ok(Some(places))) = (ends, self.all(dataset)) else {
+        let (Some((first, last)), Ok(Some(chunks))) = (ends, self.all(dataset)) else {
             return Allocation::Written;
         };
-        let places = &places[places.partition_point(|place| place.number < first)..];
-        let between = &places[..places.partition_point(|place| place.number <= last)];
-        let is_touched = |place: &ChunkInfo| {
+        let chunks = &chunks[chunks.partition_point(|info| info.number < first)..];
+        let between = &chunks[..chunks.partition_point(|info| info.number <= last)];
+        let is_touched = |info: &ChunkInfo| {
             let overlaps = |(chunk, span): (&Span, &Span)| {
                 span.positions_in(chunk.start..chunk.at(chunk.count)).count > 0
             };
-            self.grid.extent(place.number).0.iter().zip(&slab.0).all(overlaps)
+            self.grid.extent(info.number).0.iter().zip(&slab.0).all(overlaps)
         };
         if between.len() as u64 > last - first {
             Allocation::Written

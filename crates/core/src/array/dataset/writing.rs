@@ -52,9 +52,9 @@ impl Dataset {
     /// So a write that covers several regions does not fail after the first.
     pub fn write_after_dry_run(&self, write: impl Fn() -> Result<()>) -> Result<()> {
         self.is_dry_run.store(true, Relaxed);
-        let rehearsal = write();
+        let checked = write();
         self.is_dry_run.store(false, Relaxed);
-        rehearsal.and_then(|()| write())
+        checked.and_then(|()| write())
     }
 
     /// Locks the state for a write. The first write drops the route, since the addresses that it knows may

@@ -66,7 +66,7 @@ fn is_within(time: Option<Instant>, age: Duration) -> bool {
 }
 
 impl Admission {
-    pub(super) fn are_in_use(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         !is_within(self.state.lock().suspended, SUSPENSION)
     }
 
@@ -86,13 +86,13 @@ impl Admission {
             if is_within(state.suspended, SUSPENSION) {
                 return Some(None);
             }
-            let mut admission: Vec<Arc<Permit>> = state.taken.iter().filter_map(Weak::upgrade).collect();
-            admission.retain(|permit| permit.used.lock().elapsed() < IDLE);
-            if let Some(shared) = admission.iter().find(|permit| permit.window == window) {
+            let mut permits: Vec<Arc<Permit>> = state.taken.iter().filter_map(Weak::upgrade).collect();
+            permits.retain(|permit| permit.used.lock().elapsed() < IDLE);
+            if let Some(shared) = permits.iter().find(|permit| permit.window == window) {
                 return Some(Some(shared.clone()));
             }
-            let seated: u64 = admission.iter().map(|permit| permit.bytes).sum();
-            let fits = admission.is_empty() || seated + bytes <= budget;
+            let admitted: u64 = permits.iter().map(|permit| permit.bytes).sum();
+            let fits = permits.is_empty() || admitted + bytes <= budget;
             let gives_way = std::mem::take(&mut is_newcomer) && is_within(state.refused, STILL_WAITING);
             if is_cached || (fits && !gives_way) {
                 let used = Mutex::new(Instant::now());
@@ -103,12 +103,12 @@ impl Admission {
                     used,
                     freed: self.freed.clone(),
                 });
-                state.taken = admission.iter().chain([&permit]).map(Arc::downgrade).collect();
+                state.taken = permits.iter().chain([&permit]).map(Arc::downgrade).collect();
                 return Some(Some(permit));
             }
             if !fits {
-                let read_time = READ_TIME + Duration::from_millis(seated / READ_PER_MILLISECOND);
-                if admission
+                let read_time = READ_TIME + Duration::from_millis(admitted / READ_PER_MILLISECOND);
+                if permits
                     .iter()
                     .all(|permit| permit.decoded.get().is_some_and(|at| at.elapsed() > read_time))
                 {
@@ -117,7 +117,7 @@ impl Admission {
                 }
                 state.refused = Some(Instant::now());
             }
-            drop(admission);
+            drop(permits);
             self.freed.wait_for(&mut state, time);
             None
         })

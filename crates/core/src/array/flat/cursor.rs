@@ -45,7 +45,7 @@ pub(super) struct ReadHistory {
     /// The share of the cache in the plan that the log last showed.
     pub logged_share: Option<u64>,
     /// When a window was last used, or `None` while one is awaited.
-    pub rested_since: Option<Instant>,
+    pub idle_since: Option<Instant>,
 }
 
 impl Drop for Cursor {
@@ -81,9 +81,8 @@ impl Readers {
     /// The number of active readers, counting `cursor` as one.
     pub(super) fn count_with(&self, cursor: &Cursor) -> u64 {
         let mut readers = self.0.lock();
-        let active = |history: Arc<Mutex<ReadHistory>>| {
-            history.lock().rested_since.is_none_or(|at| at.elapsed() < IDLE)
-        };
+        let active =
+            |history: Arc<Mutex<ReadHistory>>| history.lock().idle_since.is_none_or(|at| at.elapsed() < IDLE);
         readers.retain(|reader| reader.upgrade().is_some_and(active));
         1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
     }
@@ -98,7 +97,7 @@ impl Readers {
     /// Counts `cursor` as a reader during `work`, and for a while after it.
     pub(super) fn during<T>(&self, cursor: &Cursor, owner: Owner, work: impl FnOnce() -> T) -> T {
         let mut history = cursor.0.lock();
-        (history.owner, history.rested_since) = (Some(owner), None);
+        (history.owner, history.idle_since) = (Some(owner), None);
         drop(history);
         let mut readers = self.0.lock();
         if !readers.iter().any(|reader| reader.as_ptr() == Arc::as_ptr(&cursor.0)) {
@@ -106,7 +105,7 @@ impl Readers {
         }
         drop(readers);
         let result = work();
-        cursor.0.lock().rested_since = Some(Instant::now());
+        cursor.0.lock().idle_since = Some(Instant::now());
         result
     }
 }

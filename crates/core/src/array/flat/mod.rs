@@ -58,7 +58,7 @@ struct Inner {
     band: u64,
     owner: Owner,
     /// The offsets of the reads in progress that use no window.
-    piecemeal: Mutex<Vec<u64>>,
+    direct_reads: Mutex<Vec<u64>>,
 }
 
 /// The windows that suit one reader's present share of the cache.
@@ -72,19 +72,19 @@ struct Plan {
     page_aligned: bool,
 }
 
-/// Lists a read in [`Inner::piecemeal`] until this is dropped.
-struct Piecemeal<'a>(&'a Inner, u64);
+/// Lists a read in [`Inner::direct_reads`] until this is dropped.
+struct DirectRead<'a>(&'a Inner, u64);
 
-impl<'a> Piecemeal<'a> {
+impl<'a> DirectRead<'a> {
     fn begin(flat: &'a Inner, offset: u64) -> Self {
-        flat.piecemeal.lock().push(offset);
+        flat.direct_reads.lock().push(offset);
         Self(flat, offset)
     }
 }
 
-impl Drop for Piecemeal<'_> {
+impl Drop for DirectRead<'_> {
     fn drop(&mut self) {
-        let mut offsets = self.0.piecemeal.lock();
+        let mut offsets = self.0.direct_reads.lock();
         if let Some(found) = offsets.iter().position(|&offset| offset == self.1) {
             offsets.swap_remove(found);
         }
@@ -107,7 +107,7 @@ impl Flat {
             size,
             band,
             owner: Owner::unique(),
-            piecemeal: Mutex::default(),
+            direct_reads: Mutex::default(),
         }))
     }
 
@@ -147,7 +147,7 @@ impl Flat {
             if sequential {
                 self.prefetch(&plan, &window, cursor);
             }
-            let _piecemeal = (!worthwhile).then(|| Piecemeal::begin(&self.0, at));
+            let _direct = (!worthwhile).then(|| DirectRead::begin(&self.0, at));
             pieces.push(match self.window(&plan, &window, worthwhile, cursor)? {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
@@ -219,7 +219,7 @@ impl Flat {
         // Rounded to a power of two, so that windows do not change with every reader that comes or goes.
         let share = (engine.cache.budget() / readers.next_power_of_two()).max(MIN_SHARE);
         let needs_permit =
-            (MIN_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.admission.are_in_use();
+            (MIN_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.admission.is_active();
         let share = if needs_permit { share.max(*band) } else { share };
         let windows = Windows::new(array.shape(), tiling, WINDOW.min(share / 4) / element, share / element);
         Plan { windows, share, needs_permit, page_aligned: cursor.0.lock().page_aligned }
@@ -312,7 +312,7 @@ impl Flat {
                 true => Keep::Nothing,
                 // A small read in this window is under way. Going through the cache lets both decode each
                 // chunk once.
-                false if self.0.piecemeal.lock().iter().any(|at| window.contains(at)) => Keep::All,
+                false if self.0.direct_reads.lock().iter().any(|at| window.contains(at)) => Keep::All,
                 false => Keep::Unfinished,
             };
             let elements = self.elements_of(window.clone());

@@ -123,7 +123,7 @@ impl Channel {
                 false
             }
         };
-        let error = self.bury(checkout, &failure);
+        let error = self.discard_failed(checkout, &failure);
         if repeats { Ok(Outcome::Again) } else { Err(error) }
     }
 

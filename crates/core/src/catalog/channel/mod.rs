@@ -183,7 +183,7 @@ impl Channel {
             &mut CallOpts::default(),
         ) {
             Ok(reply) => reply?,
-            Err(failure) => return Err(self.bury(checkout, &failure)),
+            Err(failure) => return Err(self.discard_failed(checkout, &failure)),
         };
         self.catalog.flushes.fetch_add(1, SeqCst);
         self.vfds.set_flushed_at(tick());
@@ -270,7 +270,7 @@ impl Channel {
     }
 
     /// Ends a worker that has failed, and logs and returns the error.
-    fn bury(&self, checkout: Checkout, failure: &WorkerFailure) -> Error {
+    fn discard_failed(&self, checkout: Checkout, failure: &WorkerFailure) -> Error {
         let error = self.describe(failure);
         // A reader's failure during speculative work is no error yet. If a request needs that work, it fails then.
         let is_harmless = failure.was_speculating && !checkout.is_writer();

@@ -60,10 +60,10 @@ impl RecordFormat {
 
 impl NativeReader {
     /// `layout` is the message after its version and class.
-    pub(super) fn chunks(&self, version: u8, mut layout: &[u8], context: &DatasetParams) -> Option<Chunks> {
+    pub(super) fn chunks(&self, version: u8, mut layout: &[u8], params: &DatasetParams) -> Option<Chunks> {
         const SINGLE_HAS_FILTERS: u64 = 0x02;
         let layout = &mut layout;
-        let DatasetParams { space, element, is_filtered } = *context;
+        let DatasetParams { space, element, is_filtered } = *params;
         let flags = if version == 3 { 0 } else { number(layout, 1)? };
         // The element counts as one more axis.
         let axes = number(layout, 1).filter(|&axes| axes > 1 && axes == space.shape.len() as u64 + 1)?;
@@ -81,9 +81,9 @@ impl NativeReader {
         }
         // An array has an entry for each chunk of the largest shape, with any unlimited axis first. So only these
         // two kinds of shape number their chunks as the grid does.
-        let is_fixed = context.is_fixed_from(0);
-        let grows_first = space.maxshape[0].is_none() && context.is_fixed_from(1);
-        let kind = RecordFormat { is_filtered, chunk_bytes, width: 0 };
+        let is_fixed = params.is_fixed_from(0);
+        let grows_first = space.maxshape[0].is_none() && params.is_fixed_from(1);
+        let format = RecordFormat { is_filtered, chunk_bytes, width: 0 };
         // The index's type and its settings, which must be the ones that libhdf5 uses.
         let entries = match (flags, is_filtered, *layout) {
             (0, false, [1, rest @ ..]) if is_fixed => {
@@ -94,9 +94,9 @@ impl NativeReader {
                 let (size, mask) = (number(rest, 8)?, number(rest, 4)?);
                 vec![(number(rest, 8)?, size, mask)]
             }
-            (0, _, [3, 10, rest @ ..]) if is_fixed => self.fixed_array(number(&mut &rest[..], 8)?, kind)?,
+            (0, _, [3, 10, rest @ ..]) if is_fixed => self.fixed_array(number(&mut &rest[..], 8)?, format)?,
             (0, _, [4, 32, 4, 4, 16, 10, rest @ ..]) if grows_first => {
-                self.extensible_array(number(&mut &rest[..], 8)?, kind)?
+                self.extensible_array(number(&mut &rest[..], 8)?, format)?
             }
             _ => return None,
         };
@@ -137,13 +137,13 @@ impl NativeReader {
         &self,
         address: u64,
         signature: &[u8; 4],
-        kind: RecordFormat,
+        format: RecordFormat,
         len: u64,
     ) -> Option<(RecordFormat, Vec<u8>)> {
         let header = self.block(address, signature, 2 + len)?;
         let [class, width, rest @ ..] = &header[..] else { return None };
-        (*class == u8::from(kind.is_filtered))
-            .then(|| (RecordFormat { width: (*width).into(), ..kind }, rest.to_vec()))
+        (*class == u8::from(format.is_filtered))
+            .then(|| (RecordFormat { width: (*width).into(), ..format }, rest.to_vec()))
     }
 
     /// The `len` bytes of an array's block that follow its class and the address of the array's header.
@@ -153,41 +153,41 @@ impl NativeReader {
         number(&mut rest, 8).filter(|&owner| owner == header).map(|_| rest.to_vec())
     }
 
-    fn fixed_array(&self, address: u64, kind: RecordFormat) -> Option<Vec<IndexRecord>> {
+    fn fixed_array(&self, address: u64, format: RecordFormat) -> Option<Vec<IndexRecord>> {
         if address == NOWHERE {
             return Some(Vec::new());
         }
-        let (kind, header) = self.array_header(address, b"FAHD", kind, 1 + 8 + 8)?;
+        let (format, header) = self.array_header(address, b"FAHD", format, 1 + 8 + 8)?;
         let header = &mut header.strip_prefix(&[10])?;
         let count = number(header, 8).filter(|&count| count <= MAX_CHUNKS)?;
-        let block = self.array_block(number(header, 8)?, b"FADB", address, count * kind.width)?;
-        kind.read(&mut &block[..], count)
+        let block = self.array_block(number(header, 8)?, b"FADB", address, count * format.width)?;
+        format.read(&mut &block[..], count)
     }
 
     /// The first few entries are in the array's *index block*, and the next in *data blocks* that this names.
-    fn extensible_array(&self, address: u64, kind: RecordFormat) -> Option<Vec<IndexRecord>> {
+    fn extensible_array(&self, address: u64, format: RecordFormat) -> Option<Vec<IndexRecord>> {
         const IN_INDEX_BLOCK: u64 = 4;
         const ADDRESSES_IN_INDEX_BLOCK: u64 = 31;
         const IN_DATA_BLOCKS: [u64; 3] = [16, 32, 32];
         if address == NOWHERE {
             return Some(Vec::new());
         }
-        let (kind, header) = self.array_header(address, b"EAHD", kind, 5 + 7 * 8)?;
+        let (format, header) = self.array_header(address, b"EAHD", format, 5 + 7 * 8)?;
         let header = &mut header.strip_prefix(&[32, 4, 16, 4, 10])?;
         let _statistics = take(header, 4 * 8)?;
         let count = number(header, 8).filter(|&count| count <= MAX_CHUNKS)? as usize;
         let _capacity = number(header, 8)?;
-        let len = IN_INDEX_BLOCK * kind.width + ADDRESSES_IN_INDEX_BLOCK * 8;
+        let len = IN_INDEX_BLOCK * format.width + ADDRESSES_IN_INDEX_BLOCK * 8;
         let index = self.array_block(number(header, 8)?, b"EAIB", address, len)?;
         let index = &mut &index[..];
-        let mut entries = kind.read(index, IN_INDEX_BLOCK)?;
+        let mut entries = format.read(index, IN_INDEX_BLOCK)?;
         for in_block in IN_DATA_BLOCKS {
             match number(index, 8)? {
                 NOWHERE => entries.extend((0..in_block).map(|_| (NOWHERE, 0, 0))),
                 block => {
                     // It starts with its position in the array.
-                    let block = self.array_block(block, b"EADB", address, 4 + in_block * kind.width)?;
-                    entries.extend(kind.read(&mut block.get(4..)?, in_block)?);
+                    let block = self.array_block(block, b"EADB", address, 4 + in_block * format.width)?;
+                    entries.extend(format.read(&mut block.get(4..)?, in_block)?);
                 }
             }
         }

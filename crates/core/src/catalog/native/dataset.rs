@@ -114,13 +114,13 @@ impl NativeReader {
         (form.len() <= MAX_FORM).then_some(Stored { form, has_blank_fill, space, element, storage })
     }
 
-    fn storage(&self, mut layout: &[u8], context: &DatasetParams) -> Option<Storage> {
+    fn storage(&self, mut layout: &[u8], params: &DatasetParams) -> Option<Storage> {
         const COMPACT: u8 = 0;
         const CONTIGUOUS: u8 = 1;
         const CHUNKED: u8 = 2;
-        let DatasetParams { space, element, .. } = *context;
+        let DatasetParams { space, element, .. } = *params;
         let size = space.shape.iter().try_fold(element, |size, &n| size.checked_mul(n))?;
-        let is_fixed = context.is_fixed_from(0);
+        let is_fixed = params.is_fixed_from(0);
         match *take(&mut layout, 2)? {
             [3..=5, COMPACT] if is_fixed && size > 0 => {
                 number(&mut layout, 2).filter(|&stored| stored == size)?;
@@ -136,7 +136,7 @@ impl NativeReader {
                 Some(Storage { offset: Some(offset), size, ..Storage::default() })
             }
             [version @ 3..=5, CHUNKED] => {
-                let chunks = self.chunks(version, layout, context)?;
+                let chunks = self.chunks(version, layout, params)?;
                 let size = chunks.places.iter().map(|place| u64::from(place.size)).sum();
                 Some(Storage { offset: None, size, chunks: Some(chunks) })
             }

@@ -93,20 +93,20 @@ impl Connection {
         exchange: &mut Exchange,
         is_writer: bool,
     ) -> std::result::Result<Done, WorkerFailure> {
-        let mut line = Sockets {
+        let mut sockets = Sockets {
             requests: &self.requests,
             notices: &mut self.notices,
             watchdog: Watchdog::new(self.process.as_ref(), is_writer),
         };
         let start = Instant::now();
         if !self.has_greeted {
-            if let Err(error) = line.read_greeting() {
-                let failure = line.watchdog.failure(&error);
+            if let Err(error) = sockets.read_greeting() {
+                let failure = sockets.watchdog.failure(&error);
                 return Err(WorkerFailure::before_start(self.explain_no_greeting(failure.cause)));
             }
             self.has_greeted = true;
         }
-        let outcome = line.converse(request, exchange).map_err(|error| line.watchdog.failure(&error));
+        let outcome = sockets.converse(request, exchange).map_err(|error| sockets.watchdog.failure(&error));
         if let Some(rpc) = request.rpc.as_ref().filter(|_| log::log_enabled!(log::Level::Debug)) {
             self.log(rpc, start.elapsed(), &outcome);
         }
