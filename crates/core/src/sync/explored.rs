@@ -3,18 +3,13 @@
 //! shuttle's own locks work only inside its runs, and would need a second build of the crate for the other
 //! tests. These choose at run time.
 
-#![allow(dead_code)]
-
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use parking_lot::lock_api::{self, GuardNoSend, RawMutex, RawMutexTimed, RawRwLock, RawRwLockTimed};
+use parking_lot::lock_api::{self, GuardNoSend, RawMutex, RawMutexTimed};
 
 pub type Mutex<T> = lock_api::Mutex<Raw, T>;
 pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, Raw, T>;
-pub type RwLock<T> = lock_api::RwLock<Raw, T>;
-pub type RwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, Raw, T>;
-pub type RwLockWriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, Raw, T>;
 
 thread_local! {
     static EXPLORING: Cell<bool> = const { Cell::new(false) };
@@ -50,82 +45,26 @@ fn take_turns_until(ready: impl Fn() -> bool) -> bool {
     true
 }
 
-pub struct Raw(parking_lot::RawRwLock);
+pub struct Raw(h5fs_base::sync::RawFutex);
 
 // SAFETY: every lock is taken and released on the inner lock.
-unsafe impl RawRwLock for Raw {
-    const INIT: Self = Self(<parking_lot::RawRwLock as RawRwLock>::INIT);
-    type GuardMarker = GuardNoSend;
-
-    fn lock_shared(&self) {
-        if !take_turns_until(|| self.0.try_lock_shared()) {
-            self.0.lock_shared();
-        }
-    }
-
-    fn try_lock_shared(&self) -> bool {
-        self.0.try_lock_shared()
-    }
-
-    unsafe fn unlock_shared(&self) {
-        // SAFETY: the caller holds it.
-        unsafe { self.0.unlock_shared() }
-    }
-
-    fn lock_exclusive(&self) {
-        if !take_turns_until(|| self.0.try_lock_exclusive()) {
-            self.0.lock_exclusive();
-        }
-    }
-
-    fn try_lock_exclusive(&self) -> bool {
-        self.0.try_lock_exclusive()
-    }
-
-    unsafe fn unlock_exclusive(&self) {
-        // SAFETY: the caller holds it.
-        unsafe { self.0.unlock_exclusive() }
-    }
-}
-
-// SAFETY: as above.
-unsafe impl RawRwLockTimed for Raw {
-    type Duration = Duration;
-    type Instant = Instant;
-
-    fn try_lock_shared_for(&self, time: Duration) -> bool {
-        self.try_lock_shared_until(Instant::now() + time)
-    }
-
-    fn try_lock_shared_until(&self, end: Instant) -> bool {
-        take_turns_until(|| self.0.try_lock_shared()) || self.0.try_lock_shared_until(end)
-    }
-
-    fn try_lock_exclusive_for(&self, time: Duration) -> bool {
-        self.try_lock_exclusive_until(Instant::now() + time)
-    }
-
-    fn try_lock_exclusive_until(&self, end: Instant) -> bool {
-        take_turns_until(|| self.0.try_lock_exclusive()) || self.0.try_lock_exclusive_until(end)
-    }
-}
-
-// SAFETY: a mutex is the exclusive half of the lock above.
 unsafe impl RawMutex for Raw {
-    const INIT: Self = <Self as RawRwLock>::INIT;
+    const INIT: Self = Self(RawMutex::INIT);
     type GuardMarker = GuardNoSend;
 
     fn lock(&self) {
-        self.lock_exclusive();
+        if !take_turns_until(|| self.0.try_lock()) {
+            self.0.lock();
+        }
     }
 
     fn try_lock(&self) -> bool {
-        self.try_lock_exclusive()
+        self.0.try_lock()
     }
 
     unsafe fn unlock(&self) {
         // SAFETY: the caller holds it.
-        unsafe { self.unlock_exclusive() }
+        unsafe { self.0.unlock() }
     }
 }
 
@@ -135,11 +74,11 @@ unsafe impl RawMutexTimed for Raw {
     type Instant = Instant;
 
     fn try_lock_for(&self, time: Duration) -> bool {
-        self.try_lock_exclusive_for(time)
+        self.try_lock_until(Instant::now() + time)
     }
 
     fn try_lock_until(&self, end: Instant) -> bool {
-        self.try_lock_exclusive_until(end)
+        take_turns_until(|| self.0.try_lock()) || self.0.try_lock_until(end)
     }
 }
 
@@ -153,10 +92,6 @@ impl Condvar {
     pub fn notify_all(&self) {
         *self.notifications.lock() += 1;
         self.notified.notify_all();
-    }
-
-    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
-        self.wait_for(guard, Duration::MAX);
     }
 
     pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, time: Duration) {
