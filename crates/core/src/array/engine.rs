@@ -68,6 +68,10 @@ impl Engine {
         result
     }
 
+    pub(super) fn encode(&self, pipeline: &codec::Pipeline, chunk: &[u8]) -> Result<Vec<u8>> {
+        self.with_scratch(|scratch| pipeline.encode(chunk, &mut scratch.decoder.codec))
+    }
+
     pub fn chunks_decoded(&self) -> u64 {
         self.chunks_decoded.load(Relaxed)
     }

@@ -70,10 +70,27 @@ impl Table {
             engine: engine.clone(),
         })
     }
+}
 
-    /// Reads the columns on all cores, and lays them side by side in `records`.
-    fn assemble(&self, slab: &Hyperslab, records: &mut Elements, keep: Keep) -> Result<()> {
-        let Class::Compound(members) = &self.datatype.class else { return Ok(()) };
+impl Array for Table {
+    fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.rows
+    }
+
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        self.columns.iter().map(|column| (&**column, with_cells(&**column, slab.0[0]))).collect()
+    }
+
+    /// Reads the columns on all cores, and interleaves them.
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let mut records = zeroed_elements(self, slab)?;
+        let (Class::Compound(members), 1..) = (&self.datatype.class, slab.count()) else {
+            return Ok(records);
+        };
         let read = |n: u64| {
             let column = &self.columns[n as usize];
             // Each column has its own chunk shape, so a read often ends inside a chunk that the next needs.
@@ -92,28 +109,6 @@ impl Table {
             {
                 record[member.offset..][..size].copy_from_slice(cell);
             }
-        }
-        Ok(())
-    }
-}
-
-impl Array for Table {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        &self.rows
-    }
-
-    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
-        self.columns.iter().map(|column| (&**column, with_cells(&**column, slab.0[0]))).collect()
-    }
-
-    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        let mut records = zeroed_elements(self, slab)?;
-        if slab.count() > 0 {
-            self.assemble(slab, &mut records, keep)?;
         }
         Ok(records)
     }

@@ -17,6 +17,7 @@ use h5fs_base::sync::Mutex;
 
 type Job = Box<dyn FnOnce() + Send>;
 
+#[derive(Default)]
 pub struct Threads {
     threads: usize,
     /// Threads at work. A loop takes on helpers only while there are fewer than `threads`.
@@ -60,12 +61,7 @@ impl Drop for BusyGuard<'_> {
 
 impl Threads {
     pub fn new(threads: usize) -> Self {
-        Self {
-            threads: threads.max(1),
-            busy: Arc::default(),
-            prefetchers: Mutex::default(),
-            token: Token::default(),
-        }
+        Self { threads: threads.max(1), ..Self::default() }
     }
 
     pub fn count(&self) -> usize {

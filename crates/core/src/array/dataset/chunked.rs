@@ -8,9 +8,9 @@ use super::index::{ChunkIndex, Fetched};
 use super::route::NEEDS_CONVERSION;
 use super::shared_output::{OutputShare, SharedOutput};
 use super::{Dataset, State, repeat};
-use crate::array::engine::ChunkDecoder;
+use crate::array::engine::{ChunkDecoder, ChunkScratch};
 use crate::array::{Buffer, CacheKey, Keep, copy_from_slab, copy_to_slab};
-use h5fs_base::error::{ErrorKind, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{
     self, Axes, CopyTarget, Grid, Hyperslab, Overlap, Region, Touched, contiguous_start, element_count,
     for_each_run, run_length,
@@ -43,11 +43,13 @@ pub(super) struct Chunked {
     read_ahead: ReadAhead,
 }
 
+/// Reads a dataset, whose state is locked, by its chunked route.
+#[derive(Clone, Copy)]
+pub(super) struct ChunkReader<'a>(pub &'a Dataset, pub &'a State, pub &'a Chunked);
+
 /// One thread's share of a read.
 struct Batch<'a> {
-    dataset: &'a Dataset,
-    state: &'a State,
-    route: &'a Chunked,
+    reader: ChunkReader<'a>,
     out: &'a SharedOutput<'a>,
     packed: &'a [u64],
     fetched: Fetched<'a>,
@@ -67,12 +69,8 @@ impl Chunked {
         Self::with(dataset, state, chunking, pipeline, dataset.handle.fill_value().ok()?.bytes)
     }
 
-    /// For reading elements of a variable type as they are stored, each as long as `fill`.
-    pub fn verbatim(dataset: &Dataset, state: &State, chunking: &Chunking, fill: Vec<u8>) -> Option<Self> {
-        Self::with(dataset, state, chunking, Ok(Pipeline::new(&chunking.filters)?), fill)
-    }
-
-    fn with(
+    /// Each element is as long as `fill`. `None` if the chunks cannot be numbered.
+    pub fn with(
         dataset: &Dataset,
         state: &State,
         chunking: &Chunking,
@@ -86,113 +84,10 @@ impl Chunked {
             fill,
             pipeline,
             plain_edges: chunking.plain_edges,
-            index: ChunkIndex::new(
-                chunk_bytes,
-                !state.written && dataset.handle.object().file().vfd().is_some(),
-            ),
+            index: ChunkIndex::new(chunk_bytes, !state.written && dataset.file().vfd().is_some()),
             kept_below: 0.into(),
             read_ahead: ReadAhead::default(),
         })
-    }
-
-    pub fn read(
-        &self,
-        dataset: &Dataset,
-        state: &State,
-        slab: &Hyperslab,
-        out: &mut [u8],
-        keep: Keep,
-    ) -> Result<()> {
-        let (engine, touched, packed) = (&dataset.engine, self.grid.touched(slab), slab.shape());
-        let (count, chunk_bytes) = (touched.count(), self.chunk_bytes as u64);
-        self.index.prepare(&dataset.handle, &self.grid, count)?;
-        // A read that is larger than the cache keeps only its first chunks. Otherwise the last would evict
-        // the first, and a repeat of the read would find none.
-        let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
-        let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
-        let locate =
-            |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
-        let announcer = dataset.handle.object().file().vfd().and_then(|vfd| vfd.fetcher()).map(|fetcher| {
-            let announcer = Announcer::new(fetcher, 0..count, &locate);
-            self.read_ahead(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
-            announcer
-        });
-        engine.threads.for_each(count.div_ceil(per_batch), |nth| {
-            if let Some(announcer) = &announcer {
-                announcer.reach(nth * per_batch, engine.fetched.max_ahead());
-            }
-            engine.with_scratch(|scratch| {
-                let (fetched, decoded, decoder) =
-                    (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.decoder);
-                let mut batch = Batch {
-                    dataset,
-                    state,
-                    route: self,
-                    out: &out,
-                    packed: &packed,
-                    fetched,
-                    decoded,
-                    decoder,
-                };
-                let end = count.min((nth + 1) * per_batch);
-                (nth * per_batch..end).try_for_each(|n| {
-                    let overlap = touched.get(n);
-                    batch.fetched.upcoming = Some((&touched, n + 1..end));
-                    batch.deliver(
-                        &overlap,
-                        n < room && (keep == Keep::All || (keep == Keep::Unfinished && !overlap.whole)),
-                    )
-                })
-            })
-        })
-    }
-
-    /// As [`Array::expect`](crate::array::Array::expect).
-    pub fn expect(
-        &self,
-        dataset: &Dataset,
-        state: &State,
-        fetcher: &Fetcher,
-        slab: &Hyperslab,
-        room: &mut u64,
-    ) {
-        self.read_ahead.note_announced();
-        let touched = self.grid.touched(slab);
-        if self.index.prepare(&dataset.handle, &self.grid, touched.count()).is_ok() {
-            let locate = |positions: Range<u64>| {
-                self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number))
-            };
-            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &locate).reach(0, *room));
-        }
-    }
-
-    /// Prefetches the chunks that follow `touched`, if this read continues an earlier one. `bytes` is the
-    /// stored size of `touched`.
-    fn read_ahead(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
-        let Some(last) = touched.count().checked_sub(1) else { return };
-        let numbers = touched.get(0).number..touched.get(last).number + 1;
-        if numbers.end - numbers.start == touched.count() {
-            let due = self.read_ahead.after(fetcher, numbers, bytes);
-            let locate = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
-            Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &locate)
-                .reach(due.start, fetcher.max_ahead());
-        }
-    }
-
-    /// Where each of these chunks is stored, unless the cache has it decoded.
-    fn to_fetch(
-        &self,
-        dataset: &Dataset,
-        state: &State,
-        numbers: impl Iterator<Item = u64>,
-    ) -> Vec<Option<Range<u64>>> {
-        let numbers: Vec<u64> = numbers.collect();
-        let is_cached = |number: u64| {
-            number < self.kept_below.load(Relaxed)
-                && dataset.engine.cache.expects(CacheKey(state.owner, number, 0))
-        };
-        let ranges = self.index.ranges(&dataset.handle, &self.grid, &numbers);
-        ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
     }
 
     /// Fills `out` with a chunk's decoded elements. `joining` says whether it may use streaming stores, and which bytes
@@ -236,9 +131,7 @@ impl Chunked {
             scratch.chunks += 1;
             Ok(())
         };
-        load().map_err(|error: h5fs_base::error::Error| {
-            error.about(format_args!("chunk at {:?}", self.grid.corner(number)))
-        })
+        load().map_err(|error: Error| error.about(format_args!("chunk at {:?}", self.grid.corner(number))))
     }
 
     /// How many of a chunk's bytes lie before and after the planes that `part` selects from.
@@ -279,10 +172,10 @@ impl Chunked {
             let stored = match (&self.pipeline, handle.conversion(), self.is_plain(number)) {
                 (Ok(pipeline), Some(conversion), false) => {
                     conversion.before_writing(&mut chunk);
-                    let stored = dataset
+                    dataset
                         .engine
-                        .with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
-                    stored.map(|stored| encoded.push((self.grid.corner(number), stored)))
+                        .encode(pipeline, &chunk)
+                        .map(|stored| encoded.push((self.grid.corner(number), stored)))
                 }
                 _ => self.store_by_library(dataset, number, &chunk),
             };
@@ -302,27 +195,95 @@ impl Chunked {
     /// Tries the filters on a chunk of zeros. Real chunks are encoded after `write` has returned, too late to
     /// fail it.
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
-        let Some(pipeline) = self.pipeline.as_ref().ok().filter(|pipeline| pipeline.can_encode()) else {
-            return Ok(());
-        };
-        let chunk = zeroed(self.chunk_bytes as u64)?;
-        let trial =
-            dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
-        trial
-            .map(drop)
-            .map_err(|error| error.with_kind(ErrorKind::Refused).about("its filters cannot encode"))
+        let encoder = self.pipeline.as_ref().ok().filter(|pipeline| pipeline.can_encode());
+        let Some(pipeline) = encoder else { return Ok(()) };
+        let trial = dataset.engine.encode(pipeline, &zeroed(self.chunk_bytes as u64)?).map(drop);
+        trial.map_err(|error| error.with_kind(ErrorKind::Refused).about("its filters cannot encode"))
+    }
+}
+
+impl ChunkReader<'_> {
+    pub fn read(self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        let Self(dataset, _, route) = self;
+        let (engine, touched, packed) = (&dataset.engine, route.grid.touched(slab), slab.shape());
+        let (count, chunk_bytes) = (touched.count(), route.chunk_bytes as u64);
+        route.index.prepare(&dataset.handle, &route.grid, count)?;
+        // A read that is larger than the cache keeps only its first chunks. Otherwise the last would evict
+        // the first, and a repeat of the read would find none.
+        let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
+        let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
+        let locate = |positions: Range<u64>| self.ranges_of(positions.map(|n| touched.get(n).number));
+        let announcer = dataset.file().vfd().and_then(|vfd| vfd.fetcher()).map(|fetcher| {
+            let announcer = Announcer::new(fetcher, 0..count, &locate);
+            self.read_ahead(fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
+            announcer
+        });
+        engine.threads.for_each(count.div_ceil(per_batch), |nth| {
+            if let Some(announcer) = &announcer {
+                announcer.reach(nth * per_batch, engine.fetched.max_ahead());
+            }
+            engine.with_scratch(|ChunkScratch { stored, decoded, decoder }| {
+                let fetched = Fetched::new(stored);
+                let mut batch = Batch { reader: self, out: &out, packed: &packed, fetched, decoded, decoder };
+                let end = count.min((nth + 1) * per_batch);
+                (nth * per_batch..end).try_for_each(|n| {
+                    let overlap = touched.get(n);
+                    let is_wanted = keep == Keep::All || (keep == Keep::Unfinished && !overlap.whole);
+                    batch.fetched.upcoming = Some((&touched, n + 1..end));
+                    batch.deliver(&overlap, is_wanted && n < room)
+                })
+            })
+        })
+    }
+
+    /// As [`Array::expect`](crate::array::Array::expect).
+    pub fn expect(self, fetcher: &Fetcher, slab: &Hyperslab, room: &mut u64) {
+        let Self(dataset, _, route) = self;
+        route.read_ahead.note_announced();
+        let touched = route.grid.touched(slab);
+        if route.index.prepare(&dataset.handle, &route.grid, touched.count()).is_ok() {
+            let locate = |positions: Range<u64>| self.ranges_of(positions.map(|n| touched.get(n).number));
+            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &locate).reach(0, *room));
+        }
+    }
+
+    /// Prefetches the chunks that follow `touched`, if this read continues an earlier one. `bytes` is the
+    /// stored size of `touched`.
+    fn read_ahead(self, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
+        let (Self(.., route), Some(last)) = (self, touched.count().checked_sub(1)) else { return };
+        let numbers = touched.get(0).number..touched.get(last).number + 1;
+        if numbers.end - numbers.start == touched.count() {
+            let due = route.read_ahead.after(fetcher, numbers, bytes);
+            let locate = |numbers: Range<u64>| self.ranges_of(numbers);
+            Announcer::new(fetcher, due.start..due.end.min(route.grid.count()), &locate)
+                .reach(due.start, fetcher.max_ahead());
+        }
+    }
+
+    /// Where each of these chunks is stored, unless the cache has it decoded.
+    fn ranges_of(self, numbers: impl Iterator<Item = u64>) -> Vec<Option<Range<u64>>> {
+        let numbers: Vec<u64> = numbers.collect();
+        let Self(dataset, _, route) = self;
+        let ranges = route.index.ranges(&dataset.handle, &route.grid, &numbers).into_iter();
+        ranges.zip(numbers).map(|(range, number)| range.filter(|_| !self.is_cached(number))).collect()
+    }
+
+    fn is_cached(self, number: u64) -> bool {
+        let Self(dataset, state, route) = self;
+        number < route.kept_below.load(Relaxed)
+            && dataset.engine.cache.expects(CacheKey(state.owner, number, 0))
     }
 }
 
 impl Batch<'_> {
     fn deliver(&mut self, overlap: &Overlap, keep: bool) -> Result<()> {
-        let Self { dataset, state, route, out, .. } = *self;
+        let ChunkReader(dataset, state, route) = self.reader;
         let (cache, key, size) =
             (&dataset.engine.cache, CacheKey(state.owner, overlap.number, 0), route.fill.len());
         let from = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
         let to = Region { shape: self.packed, slab: &overlap.in_slab };
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
-        let mut output = unsafe { out.share() };
+        let mut output = unsafe { self.out.share() };
         let bytes = |elements: u64| elements as usize * size;
         let count = overlap.in_slab.count();
         let streams =
@@ -343,7 +304,7 @@ impl Batch<'_> {
             scatter(chunk, output);
         } else if route.index.lacks(overlap.number) {
             for_each_run(to, to, |_, to, count| repeat(&route.fill, output.run(bytes(to), bytes(count))));
-        } else if keep || (overlap.number < route.kept_below.load(Relaxed) && cache.expects(key)) {
+        } else if keep || self.reader.is_cached(overlap.number) {
             route.kept_below.fetch_max(overlap.number + 1, Relaxed);
             let chunk = cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
@@ -355,10 +316,8 @@ impl Batch<'_> {
                 cache.keep_only_if_room(key);
             }
         } else if let Some(first) = contiguous_start(to).filter(|_| bytes(count) == route.chunk_bytes) {
-            load(
-                output.run(bytes(first), bytes(count)),
-                Joining { streamed: streams, ..Joining::default() },
-            )?;
+            let joining = Joining { streamed: streams, ..Joining::default() };
+            load(output.run(bytes(first), bytes(count)), joining)?;
         } else {
             if self.decoded.len() < route.chunk_bytes {
                 *self.decoded = zeroed(route.chunk_bytes as u64)?;

@@ -27,7 +27,7 @@ const OVERHEAD: u64 = 256;
 #[derive(Default)]
 pub(super) struct Dirty {
     chunks: BTreeMap<u64, Chunk>,
-    bytes: u64,
+    pub bytes: u64,
     complete_bytes: u64,
     /// Why a chunk could not be stored. The chunk may hold earlier writes, so the failure goes to
     /// [`Dataset::check_stored`] rather than to the write that caused the flush.
@@ -42,10 +42,6 @@ struct Chunk {
 }
 
 impl Dirty {
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     pub fn get(&self, number: u64) -> Option<&[u8]> {
         self.chunks.get(&number).map(|chunk| &chunk.data[..])
     }
@@ -98,13 +94,8 @@ impl Dirty {
             for overlap in &overlaps {
                 let Some(chunk) = self.chunks.get_mut(&overlap.number) else { continue };
                 let to = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
-                geometry::copy(
-                    data,
-                    Region { shape: &packed, slab: &overlap.in_slab },
-                    &mut chunk.data,
-                    to,
-                    route.fill.len(),
-                );
+                let from = Region { shape: &packed, slab: &overlap.in_slab };
+                geometry::copy(data, from, &mut chunk.data, to, route.fill.len());
                 let before = chunk.unwritten;
                 chunk.unwritten = before.saturating_sub(overlap.in_chunk.count());
                 self.complete_bytes += if before > 0 && chunk.unwritten == 0 { weight } else { 0 };

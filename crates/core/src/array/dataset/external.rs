@@ -9,9 +9,8 @@ impl Dataset {
     /// Fails if a file of external storage may not be opened, or has changed. A missing file is an error only with
     /// `also_absent`.
     pub(super) fn check_storage(&self, also_absent: bool) -> Result<()> {
-        let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
-            return Ok(());
-        };
+        let Layout::External(segments) = self.handle.layout() else { return Ok(()) };
+        let file = self.file();
         let mut failures =
             segments.iter().filter_map(|segment| file.vfds().admit_raw(file.path(), &segment.file).err());
         failures
@@ -22,9 +21,8 @@ impl Dataset {
     /// Call this after a read. Fails if a file that holds `slab` has changed, or ends too early. libhdf5 makes up zeros
     /// for the rest, whether it was never written or has been cut off.
     pub(super) fn check_raw_read(&self, shape: &[u64], slab: &Hyperslab) -> Result<()> {
-        let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
-            return Ok(());
-        };
+        let Layout::External(segments) = self.handle.layout() else { return Ok(()) };
+        let file = self.file();
         if slab.count() == 0 {
             return self.check_storage(false);
         }

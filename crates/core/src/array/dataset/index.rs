@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::catalog;
+use crate::catalog::DatasetHandle;
 use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Touched};
@@ -23,7 +23,7 @@ pub(super) struct ChunkIndex {
     stable: bool,
     asked: AtomicU64,
     /// The most that a chunk may claim as its stored size.
-    limit: u64,
+    pub limit: u64,
 }
 
 /// Stored bytes, which may hold the next few chunks too.
@@ -50,7 +50,7 @@ impl ChunkIndex {
     }
 
     /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
-    pub fn prepare(&self, dataset: &catalog::DatasetHandle, grid: &Grid, count: u64) -> Result<()> {
+    pub fn prepare(&self, dataset: &DatasetHandle, grid: &Grid, count: u64) -> Result<()> {
         if self.stable
             && self.chunks.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
@@ -60,24 +60,14 @@ impl ChunkIndex {
         Ok(())
     }
 
-    /// The most that a chunk may claim as its stored size.
-    pub fn limit(&self) -> u64 {
-        self.limit
-    }
-
     /// Every stored chunk, by number. `None` where they cannot be listed.
-    pub fn all(&self, dataset: &catalog::DatasetHandle, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
+    pub fn all(&self, dataset: &DatasetHandle, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
         self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
         Ok(self.chunks.get().and_then(Option::as_deref))
     }
 
     /// A chunk's location, or `None` if it was never written. Only for a single file.
-    pub fn get(
-        &self,
-        dataset: &catalog::DatasetHandle,
-        grid: &Grid,
-        number: u64,
-    ) -> Result<Option<ChunkInfo>> {
+    pub fn get(&self, dataset: &DatasetHandle, grid: &Grid, number: u64) -> Result<Option<ChunkInfo>> {
         let chunk = match self.chunks.get() {
             Some(Some(chunks)) => position(chunks, number).map(|at| chunks[at]),
             _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
@@ -86,21 +76,14 @@ impl ChunkIndex {
     }
 
     fn checked(&self, chunk: ChunkInfo) -> Result<ChunkInfo> {
-        let is_plausible = u64::from(chunk.size) <= self.limit;
-        if is_plausible {
-            Ok(chunk)
-        } else {
-            Err(Error::io(format!("it claims {} stored bytes", chunk.size)))
+        match u64::from(chunk.size) <= self.limit {
+            true => Ok(chunk),
+            false => Err(Error::io(format!("it claims {} stored bytes", chunk.size))),
         }
     }
 
     /// The bytes that each of these chunks takes in the file: `None` for one that is unwritten or damaged.
-    pub fn ranges(
-        &self,
-        dataset: &catalog::DatasetHandle,
-        grid: &Grid,
-        numbers: &[u64],
-    ) -> Vec<Option<Range<u64>>> {
+    pub fn ranges(&self, dataset: &DatasetHandle, grid: &Grid, numbers: &[u64]) -> Vec<Option<Range<u64>>> {
         let range = |chunk: Option<ChunkInfo>| {
             let ChunkInfo { offset, size, .. } = chunk.filter(|chunk| u64::from(chunk.size) <= self.limit)?;
             Some(offset..offset.checked_add(size.into())?)
@@ -125,7 +108,7 @@ impl ChunkIndex {
     /// A chunk's stored bytes and the filters that it skips, or `None` if it was never written.
     pub fn fetch<'a>(
         &self,
-        dataset: &catalog::DatasetHandle,
+        dataset: &DatasetHandle,
         grid: &Grid,
         number: u64,
         fetched: &'a mut Fetched,
@@ -174,7 +157,7 @@ impl ChunkIndex {
     /// Asks a worker for the location of a chunk, and of the upcoming ones.
     fn locate(
         &self,
-        dataset: &catalog::DatasetHandle,
+        dataset: &DatasetHandle,
         grid: &Grid,
         number: u64,
         fetched: &mut Fetched,
@@ -184,17 +167,13 @@ impl ChunkIndex {
                 return chunk;
             }
         }
-        let upcoming = fetched
-            .upcoming
-            .iter()
-            .flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
+        let upcoming = fetched.upcoming.iter();
+        let upcoming =
+            upcoming.flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
         let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MAX_LOCATED).collect();
         let chunks = dataset.locate_chunks(grid, &numbers, self.limit)?;
         fetched.located = numbers.into_iter().zip(chunks).collect();
-        fetched
-            .located
-            .pop_front()
-            .map_or_else(|| Err(Error::io("internal error: no place")), |(_, chunk)| chunk)
+        fetched.located.pop_front().ok_or_else(|| Error::io("internal error: no place"))?.1
     }
 }
 

@@ -29,15 +29,18 @@ pub use virtual_sources::Sources;
 
 use super::{Allocation, Array, Engine, Keep, Owner, read_fixed, repeat};
 use crate::catalog;
+use chunked::ChunkReader;
+use contiguous::Contiguous;
 use dirty::Dirty;
 use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::Hyperslab;
+use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Dataspace, Datatype, Elements, Layout};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::Stamp;
 use route::Route;
+use virtual_sources::Virtual;
 
 pub struct Dataset {
     handle: catalog::DatasetHandle,
@@ -103,6 +106,16 @@ impl Dataset {
         &self.handle
     }
 
+    fn file(&self) -> &Arc<catalog::CatalogFile> {
+        self.handle.object().file()
+    }
+
+    /// Runs `work` on the route of a virtual dataset. `None` for any other, or if its mappings cannot be read.
+    fn if_virtual<T>(&self, work: impl FnOnce(&Virtual) -> T) -> Option<T> {
+        let state = (*self.handle.layout() == Layout::Virtual).then(|| self.state.read())?;
+        if let Ok(Route::Virtual(route)) = self.route(&state) { Some(work(route)) } else { None }
+    }
+
     pub fn space(&self) -> Option<Dataspace> {
         self.state.read().space.clone()
     }
@@ -116,40 +129,30 @@ impl Dataset {
     /// The stamps of the other files that hold its bytes. Unlike [`sources_access`](Self::sources_access), this opens no
     /// dataset, and so does not see the sources of sources.
     pub fn source_stamps(&self) -> Vec<Stamp> {
-        let file = self.handle.object().file();
+        let file = self.file();
         match self.handle.layout() {
             Layout::External(segments) => segments
                 .iter()
                 .filter_map(|segment| file.vfds().admit_raw(file.path(), &segment.file).ok())
                 .collect(),
-            Layout::Virtual => match self.route(&self.state.read()) {
-                Ok(Route::Virtual(route)) => route.stamps(self),
-                _ => Vec::new(),
-            },
-            _ => Vec::new(),
+            _ => self.if_virtual(|route| route.stamps(self)).unwrap_or_default(),
         }
     }
 
     /// Whether [`source_stamps`](Self::source_stamps) is likely to miss a file.
     pub fn has_indirect_sources(&self) -> bool {
-        *self.handle.layout() == Layout::Virtual
-            && matches!(self.route(&self.state.read()), Ok(Route::Virtual(route)) if route.has_own_sources())
+        self.if_virtual(Virtual::has_own_sources) == Some(true)
     }
 
     /// Who may read the other files that hold its bytes.
     pub fn sources_access(&self) -> ReadAccess {
-        let path = self.handle.object().file().path();
+        let folder = self.file().path().with_file_name("");
         match self.handle.layout() {
-            _ if self.handle.object().file().vfds().are_remote() => ReadAccess::Everyone,
+            _ if self.file().vfds().are_remote() => ReadAccess::Everyone,
             Layout::External(segments) => (segments.iter())
-                .map(|segment| {
-                    ReadAccess::of(&path.with_file_name("").join(OsStr::from_bytes(&segment.file)))
-                })
+                .map(|segment| ReadAccess::of(&folder.join(OsStr::from_bytes(&segment.file))))
                 .collect(),
-            Layout::Virtual => match self.route(&self.state.read()) {
-                Ok(Route::Virtual(route)) => route.access(self),
-                _ => ReadAccess::Owner,
-            },
+            Layout::Virtual => self.if_virtual(|route| route.access(self)).unwrap_or(ReadAccess::Owner),
             _ => ReadAccess::Everyone,
         }
     }
@@ -183,29 +186,27 @@ impl Dataset {
                 self.check_raw_read(shape, slab)
             }
             Route::Contiguous { offset } => {
-                let (vfd, size) = (self.handle.object().file().first_vfd(), self.handle.datatype().size);
-                contiguous::read(vfd, *offset, size, shape, slab, out)?;
+                let (vfd, size) = (self.file().first_vfd(), self.handle.datatype().size as u64);
+                Contiguous { vfd, offset: *offset, size, shape }.read(slab, out)?;
                 self.handle.conversion().inspect(|conversion| conversion.after_reading(out));
                 Ok(())
             }
-            Route::Chunked(route) => route.read(self, &state, slab, out, keep),
+            Route::Chunked(route) => ChunkReader(self, &state, route).read(slab, out, keep),
             Route::Virtual(route) => route.read(self, slab, out, keep),
         }
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        let vfd = self.handle.object().file().vfd();
-        let Some(fetcher) = vfd.and_then(|vfd| vfd.fetcher()).filter(|_| *room > 0 && slab.count() > 0)
-        else {
-            return;
-        };
+        let fetcher = self.file().vfd().and_then(|vfd| vfd.fetcher());
+        let Some(fetcher) = fetcher.filter(|_| *room > 0 && slab.count() > 0) else { return };
         let state = self.state.read();
         let (Ok(shape), Ok(route)) = (state.shape_around(slab), self.route(&state)) else { return };
         match route {
             Route::Contiguous { offset } => {
-                contiguous::expect(fetcher, *offset, self.handle.datatype().size, shape, slab, room);
+                let (vfd, size) = (self.file().first_vfd(), self.handle.datatype().size as u64);
+                Contiguous { vfd, offset: *offset, size, shape }.expect(fetcher, slab, room);
             }
-            Route::Chunked(route) => route.expect(self, &state, fetcher, slab, room),
+            Route::Chunked(route) => ChunkReader(self, &state, route).expect(fetcher, slab, room),
             Route::Virtual(route) => route.expect(self, slab, room),
             Route::Library(_) | Route::Strings(_) => {}
         }
@@ -242,14 +243,8 @@ impl State {
     /// dataset has shrunk.
     fn shape_around(&self, slab: &Hyperslab) -> Result<&[u64]> {
         let shape = self.space.as_ref().map(|space| &space.shape[..]);
-        let holds = |shape: &&[u64]| {
-            shape.len() == slab.0.len()
-                && slab
-                    .0
-                    .iter()
-                    .zip(*shape)
-                    .all(|(span, &extent)| span.count == 0 || span.at(span.count - 1) < extent)
-        };
+        let is_inside = |(span, &extent): (&Span, &u64)| span.count == 0 || span.at(span.count - 1) < extent;
+        let holds = |shape: &&[u64]| shape.len() == slab.0.len() && slab.0.iter().zip(*shape).all(is_inside);
         shape.filter(holds).ok_or_else(|| Error::io("the selection lies outside the dataset"))
     }
 }
@@ -267,11 +262,7 @@ impl Array for Extent {
         let dataset = &self.dataset;
         let tiling = match dataset.handle.layout() {
             Layout::Chunked(chunking) => Some(chunking.shape.clone()),
-            Layout::Virtual => match dataset.route(&dataset.state.read()) {
-                Ok(Route::Virtual(route)) => route.tiling(dataset),
-                _ => None,
-            },
-            _ => None,
+            _ => dataset.if_virtual(|route| route.tiling(dataset)).flatten(),
         };
         let rank = self.shape.len();
         tiling.filter(|tiling| tiling.len() == rank && !tiling.contains(&0)).unwrap_or(vec![1; rank])

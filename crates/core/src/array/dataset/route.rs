@@ -90,7 +90,7 @@ impl Dataset {
         if std::mem::replace(&mut *self.logged_route.lock(), route.clone()) == route {
             return;
         }
-        let (file, address) = (self.handle.object().file(), self.handle.object().address);
+        let (file, address) = (self.file(), self.handle.object().address);
         // Finding a path takes a walk through all groups. That is many requests to a server, and is repeated after
         // each change to the file.
         let is_cheap = !file.vfds().are_remote() && !file.first_vfd().is_written();

@@ -34,7 +34,7 @@ impl StoredChunks {
         Some(Self {
             grid: Grid::new(&dataset.space()?.shape, &chunking.shape)?,
             plain_edges: chunking.plain_edges,
-            index: ChunkIndex::new(chunk_bytes, dataset.handle.object().file().vfd().is_some()),
+            index: ChunkIndex::new(chunk_bytes, dataset.file().vfd().is_some()),
         })
     }
 
@@ -47,7 +47,7 @@ impl StoredChunks {
             return Ok(StoredChunk::Otherwise);
         }
         if handle.object().file().vfd().is_none() {
-            let chunk = handle.read_chunk(&self.grid.corner(number), self.index.limit())?;
+            let chunk = handle.read_chunk(&self.grid.corner(number), self.index.limit)?;
             return Ok(chunk.map_or(StoredChunk::Unwritten, |_| StoredChunk::Otherwise));
         }
         // A written dataset is not indexed, as storing a dirty chunk would leave the index out of date.
@@ -74,7 +74,7 @@ impl StoredChunks {
 
     /// Whether listing all chunks costs little beside reading `slab`. On a server it takes many requests.
     pub(super) fn are_worth_listing(&self, dataset: &Dataset, slab: &Hyperslab) -> bool {
-        !dataset.handle.object().file().vfds().are_remote()
+        !dataset.file().vfds().are_remote()
             || self.grid.touched(slab).count() > self.grid.count() / WORTH_INDEXING
     }
 
@@ -108,13 +108,13 @@ impl Dataset {
     pub fn is_unallocated(&self) -> bool {
         *self.handle.layout() == Layout::Contiguous
             && self.handle.offset().is_none()
-            && self.handle.object().file().vfd().is_some_and(|vfd| !vfd.is_written())
+            && self.file().vfd().is_some_and(|vfd| !vfd.is_written())
             && self.handle.stored_size() == 0
     }
 
     /// Bytes of the file that holds a [`StoredChunk::At`].
     pub fn read_stored(&self, offset: u64, len: usize) -> Result<Buffer> {
         let mut buffer = self.engine.cache.buffer(len)?;
-        self.handle.object().file().first_vfd().read(offset, &mut buffer).map(|()| buffer)
+        self.file().first_vfd().read(offset, &mut buffer).map(|()| buffer)
     }
 }

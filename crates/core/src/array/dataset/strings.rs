@@ -7,16 +7,15 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 
-use super::chunked::Chunked;
-use super::{Dataset, State, contiguous};
+use super::chunked::{ChunkReader, Chunked};
+use super::{Contiguous, Dataset, State};
 use crate::array::Keep;
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Elements, Heap, Layout};
-use h5fs_store::source::{
-    VfdFile,
-    global_heap::{Collection, number},
-};
+use h5fs_codec::Pipeline;
+use h5fs_store::source::VfdFile;
+use h5fs_store::source::global_heap::{Collection, number};
 
 /// The size of a stored element, in a file whose addresses have 8 bytes.
 const RECORD: usize = 16;
@@ -32,7 +31,7 @@ pub(super) enum Strings {
 impl Strings {
     /// The error is the reason to leave the strings to libhdf5.
     pub fn new(dataset: &Dataset, state: &State) -> Result<Self, &'static str> {
-        let file = dataset.handle.object().file();
+        let file = dataset.file();
         let vfd = file.vfd().ok_or("the file is split into several")?;
         // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the file.
         if state.written || vfd.is_written() || file.has_cache_image() {
@@ -44,7 +43,8 @@ impl Strings {
         match dataset.handle.layout() {
             // An unwritten chunk reads as 0xFF, an invalid address. That sends the read to libhdf5, which
             // knows the fill value.
-            Layout::Chunked(chunking) => Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])
+            Layout::Chunked(chunking) => Pipeline::new(&chunking.filters)
+                .and_then(|it| Chunked::with(dataset, state, chunking, Ok(it), vec![0xFF; RECORD]))
                 .map(|chunks| Self::Chunked(chunks.into()))
                 .ok_or("h5fs lacks one of its filters, or cannot number its chunks"),
             _ => Ok(Self::Contiguous {
@@ -54,14 +54,16 @@ impl Strings {
     }
 
     pub fn read(&self, dataset: &Dataset, state: &State, slab: &Hyperslab, keep: Keep) -> Option<Elements> {
-        let (vfd, shape) = (dataset.handle.object().file().first_vfd(), state.shape_around(slab).ok()?);
+        let (vfd, shape) = (dataset.file().first_vfd(), state.shape_around(slab).ok()?);
         let mut records = zeroed(slab.count().checked_mul(RECORD as u64)?).ok()?;
         match self {
-            Self::Contiguous { offset } => {
-                contiguous::read(vfd, *offset, RECORD, shape, slab, &mut records).ok()?
+            &Self::Contiguous { offset } => {
+                Contiguous { vfd, offset, size: RECORD as u64, shape }.read(slab, &mut records).ok()?
             }
             Self::Chunked(_) if records.is_empty() => {}
-            Self::Chunked(chunks) => chunks.read(dataset, state, slab, &mut records, keep).ok()?,
+            Self::Chunked(chunks) => {
+                ChunkReader(dataset, state, chunks).read(slab, &mut records, keep).ok()?
+            }
         }
         follow(vfd, records.as_chunks().0)
     }

@@ -104,7 +104,7 @@ impl PlacedMapping {
             (Some(to_axis), Some(from_axis)) => {
                 let (to, from) = (&mut to.0[to_axis], &mut from.0[from_axis]);
                 // A source that is growing may have been longer when the virtual dataset's shape was found.
-                if from.count < to.count && source.handle.object().file().first_vfd().has_swmr_writer() {
+                if from.count < to.count && source.file().first_vfd().has_swmr_writer() {
                     return None;
                 }
                 to.count = to.count.min(from.count);

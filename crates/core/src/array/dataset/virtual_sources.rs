@@ -47,7 +47,7 @@ thread_local! {
 }
 
 /// Runs `work`, which uses a source, and fails if sources are nested too deep.
-fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+fn nested<T>(work: impl FnOnce() -> T) -> Result<T> {
     if DEPTH.get() >= MAX_DEPTH {
         return Err(Error::io(format!(
             "virtual datasets form a cycle, or are nested more than {MAX_DEPTH} deep"
@@ -56,7 +56,7 @@ fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     DEPTH.set(DEPTH.get() + 1);
     let outcome = work();
     DEPTH.set(DEPTH.get() - 1);
-    outcome
+    Ok(outcome)
 }
 
 impl Virtual {
@@ -79,7 +79,7 @@ impl Virtual {
         mut visit: impl FnMut(&PlacedMapping, Arc<Dataset>) -> Result<()>,
     ) -> Result<()> {
         let sources = dataset.sources.upgrade().ok_or_else(|| Error::io("the file has been closed"))?;
-        let from = dataset.handle.object().file();
+        let from = dataset.file();
         let on_server = self.parts.iter().take_while(|_| from.vfds().are_remote());
         let mut upcoming = on_server.flat_map(|part| part.names(slab));
         let mut prepare = |count| {
@@ -89,17 +89,12 @@ impl Virtual {
         for part in &self.parts {
             for (file, path) in part.names(slab) {
                 prepare(1);
-                match sources.source(from, &file, &path) {
+                let visited = match sources.source(from, &file, &path) {
                     Err(error) if error.is_absent() && sources.fills_missing() => Ok(()),
                     found => found.and_then(|source| visit(part, source)),
-                }
-                .map_err(|error| {
-                    error.with_kind(ErrorKind::Io).about(format_args!(
-                        "source {}:{}",
-                        lossy(&file),
-                        lossy(&path)
-                    ))
-                })?;
+                };
+                let subject = || format!("source {}:{}", lossy(&file), lossy(&path));
+                visited.map_err(|error| error.with_kind(ErrorKind::Io).about(subject()))?;
             }
         }
         Ok(())
@@ -108,7 +103,7 @@ impl Virtual {
     /// Flushes and checks the sources of `slab`, before libhdf5 reads from them.
     pub fn check_sources(&self, dataset: &Dataset, slab: &Hyperslab) -> Result<()> {
         self.for_each_source(dataset, slab, |_, source| {
-            nested(|| source.flush().and_then(|()| source.check_readable()))
+            nested(|| source.flush().and_then(|()| source.check_readable()))?
         })
     }
 
@@ -131,21 +126,18 @@ impl Virtual {
         }
         if shares.len() > 1 {
             let mut room = dataset.engine.fetched.max_ahead();
-            let expect = |share: &SourceRead| {
-                nested(|| {
-                    share.source.expect(&share.in_source, &mut room);
-                    Ok(())
-                })
-            };
-            shares.iter().try_for_each(expect)?;
+            shares
+                .iter()
+                .try_for_each(|share| nested(|| share.source.expect(&share.in_source, &mut room)))?;
         }
         let (packed, size) = (slab.shape(), fill.len());
         // In order, so that where mappings overlap the last wins, as in the library.
         for SourceRead { source, in_source, in_slab } in shares {
             let (to, len) = (Region { shape: &packed, slab: &in_slab }, in_slab.count() as usize * size);
             let read = |into: &mut [u8]| {
-                let file = source.handle.object().file().path().display();
+                let file = source.file().path().display();
                 nested(|| source.read(&in_source, into, keep))
+                    .flatten()
                     .map_err(|error| error.about(format_args!("source in {file}")))
             };
             if let Some(first) = contiguous_start(to) {
@@ -162,12 +154,8 @@ impl Virtual {
     pub fn expect(&self, dataset: &Dataset, slab: &Hyperslab, room: &mut u64) {
         // The error is only a way to end the walk, so that no more sources are opened once `room` is used up.
         let _ = self.for_each_source(dataset, slab, |part, source| {
-            if let Some(SourceRead { source, in_source, .. }) = part.share(dataset, &self.shape, source, slab)
-            {
-                nested(|| {
-                    source.expect(&in_source, room);
-                    Ok(())
-                })?;
+            if let Some(share) = part.share(dataset, &self.shape, source, slab) {
+                nested(|| share.source.expect(&share.in_source, room))?;
             }
             if *room > 0 { Ok(()) } else { Err(Error::quiet(ErrorKind::Os(libc::ENOBUFS))) }
         });
@@ -232,7 +220,7 @@ impl Virtual {
             let share = part.share(dataset, &self.shape, source, slab).filter(|it| it.in_slab.count() > 0);
             let names = [part.mapping.file.clone(), part.mapping.dataset.clone()];
             let written = written.sources.lock().entry(names).or_default().clone();
-            let of_share = |share| nested(|| self.allocation_of(&share, &written));
+            let of_share = |share| nested(|| self.allocation_of(&share, &written))?;
             let along = |(blocks, span): (&BlockSel, &Span)| span.positions_in(blocks.bounds()).count;
             let count = part.blocks.iter().zip(&slab.0).map(along).fold(1, u64::saturating_mul);
             match share.map_or(Ok(Allocation::Written), of_share)? {
@@ -249,11 +237,8 @@ impl Virtual {
         })
     }
 
-    fn allocation_of(
-        &self,
-        SourceRead { source, in_source, .. }: &SourceRead,
-        written: &Written,
-    ) -> Result<Allocation> {
+    fn allocation_of(&self, share: &SourceRead, written: &Written) -> Result<Allocation> {
+        let SourceRead { source, in_source, .. } = share;
         let Some(fill) = self.fill.as_ref().filter(|_| !source.handle.datatype().is_variable()) else {
             return Ok(Allocation::Written);
         };
@@ -277,8 +262,8 @@ impl Virtual {
         let load = || {
             let mut access = ReadAccess::Everyone;
             let outcome = self.for_each_source(dataset, &Hyperslab::whole(&self.shape), |_, source| {
-                let own = ReadAccess::of(source.handle.object().file().path());
-                nested(|| Ok(source.sources_access())).map(|further| access = access.and(own).and(further))
+                let own = ReadAccess::of(source.file().path());
+                nested(|| source.sources_access()).map(|further| access = access.and(own).and(further))
             });
             Ok(outcome.map_or(ReadAccess::Owner, |()| access))
         };
@@ -286,7 +271,7 @@ impl Virtual {
     }
 
     pub fn stamps(&self, dataset: &Dataset) -> Vec<Stamp> {
-        let (file, all) = (dataset.handle.object().file(), Hyperslab::whole(&self.shape));
+        let (file, all) = (dataset.file(), Hyperslab::whole(&self.shape));
         let mut names: Vec<Vec<u8>> =
             self.parts.iter().flat_map(|part| part.names(&all)).map(|(file, _)| file).collect();
         names.sort();

@@ -95,7 +95,7 @@ impl Dataset {
     }
 
     pub fn dirty_bytes(&self) -> u64 {
-        self.state.read().dirty.bytes()
+        self.state.read().dirty.bytes
     }
 
     /// Encodes the dirty chunks and hands them to the library.

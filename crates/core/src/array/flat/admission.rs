@@ -95,23 +95,15 @@ impl Admission {
             let fits = permits.is_empty() || admitted + bytes <= budget;
             let gives_way = std::mem::take(&mut is_newcomer) && is_within(state.refused, STILL_WAITING);
             if is_cached || (fits && !gives_way) {
-                let used = Mutex::new(Instant::now());
-                let permit = Arc::new(Permit {
-                    window,
-                    bytes,
-                    decoded: OnceLock::new(),
-                    used,
-                    freed: self.freed.clone(),
-                });
+                let (used, freed) = (Mutex::new(Instant::now()), self.freed.clone());
+                let permit = Arc::new(Permit { window, bytes, decoded: OnceLock::new(), used, freed });
                 state.taken = permits.iter().chain([&permit]).map(Arc::downgrade).collect();
                 return Some(Some(permit));
             }
             if !fits {
                 let read_time = READ_TIME + Duration::from_millis(admitted / READ_PER_MILLISECOND);
-                if permits
-                    .iter()
-                    .all(|permit| permit.decoded.get().is_some_and(|at| at.elapsed() > read_time))
-                {
+                let is_overdue = |at: &Instant| at.elapsed() > read_time;
+                if permits.iter().all(|permit| permit.decoded.get().is_some_and(is_overdue)) {
                     *state = State { suspended: Some(Instant::now()), ..State::default() };
                     return Some(None);
                 }

@@ -9,7 +9,7 @@ mod cursor;
 mod extents;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub(super) use admission::Admission;
@@ -58,7 +58,7 @@ struct Inner {
     band: u64,
     owner: Owner,
     /// The offsets of the reads in progress that use no window.
-    direct_reads: Mutex<Vec<u64>>,
+    direct_reads: Mutex<Vec<Weak<u64>>>,
 }
 
 /// The windows that suit one reader's present share of the cache.
@@ -70,25 +70,6 @@ struct Plan {
     needs_permit: bool,
     /// Whether the reader's buffer is page-aligned with the file.
     page_aligned: bool,
-}
-
-/// Lists a read in [`Inner::direct_reads`] until this is dropped.
-struct DirectRead<'a>(&'a Inner, u64);
-
-impl<'a> DirectRead<'a> {
-    fn begin(flat: &'a Inner, offset: u64) -> Self {
-        flat.direct_reads.lock().push(offset);
-        Self(flat, offset)
-    }
-}
-
-impl Drop for DirectRead<'_> {
-    fn drop(&mut self) {
-        let mut offsets = self.0.direct_reads.lock();
-        if let Some(found) = offsets.iter().position(|&offset| offset == self.1) {
-            offsets.swap_remove(found);
-        }
-    }
 }
 
 impl Flat {
@@ -147,7 +128,7 @@ impl Flat {
             if sequential {
                 self.prefetch(&plan, &window, cursor);
             }
-            let _direct = (!worthwhile).then(|| DirectRead::begin(&self.0, at));
+            let _direct = (!worthwhile).then(|| self.note_direct_read(at));
             pieces.push(match self.window(&plan, &window, worthwhile, cursor)? {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
@@ -204,6 +185,14 @@ impl Flat {
         Ok(())
     }
 
+    /// The read counts as in progress until the result is dropped.
+    fn note_direct_read(&self, offset: u64) -> Arc<u64> {
+        let (read, mut reads) = (Arc::new(offset), self.0.direct_reads.lock());
+        reads.retain(|other| other.strong_count() > 0);
+        reads.push(Arc::downgrade(&read));
+        read
+    }
+
     fn elements_of(&self, bytes: Range<u64>) -> Range<u64> {
         bytes.start / self.0.element..bytes.end.div_ceil(self.0.element)
     }
@@ -228,16 +217,13 @@ impl Flat {
     /// A plan is made for each read, and is logged only if it has changed.
     fn log_plan(&self, plan: &Plan, cursor: &Cursor) {
         if cursor.0.lock().logged_share.replace(plan.share) != Some(plan.share) {
+            let passes = "; each row of chunks is decoded in several passes";
             log::debug!(
                 "sequential read of shape {:?}: windows of {} bytes, in {} bytes of the cache{}",
                 self.0.array.shape(),
                 self.window_around(plan, 0).end,
                 plan.share,
-                if plan.windows.cuts_bands() {
-                    "; each row of chunks is decoded in several passes"
-                } else {
-                    ""
-                }
+                if plan.windows.cuts_bands() { passes } else { "" }
             );
         }
     }
@@ -306,13 +292,14 @@ impl Flat {
     }
 
     fn load_window(&self, window: &Range<u64>, plan: &Plan) -> Result<Arc<Buffer>> {
-        let Inner { array, engine, element, .. } = &*self.0;
+        let Inner { array, engine, element, direct_reads, .. } = &*self.0;
+        let is_inside = |read: &Weak<u64>| read.upgrade().is_some_and(|at| window.contains(&*at));
         engine.cache.get_or_load(self.key(window), || {
             let keep = match plan.windows.cuts_bands() {
                 true => Keep::Nothing,
                 // A small read in this window is under way. Going through the cache lets both decode each
                 // chunk once.
-                false if self.0.direct_reads.lock().iter().any(|at| window.contains(at)) => Keep::All,
+                false if direct_reads.lock().iter().any(is_inside) => Keep::All,
                 false => Keep::Unfinished,
             };
             let elements = self.elements_of(window.clone());
