@@ -87,11 +87,8 @@ impl Copier {
 
     /// Has libhdf5 encode and store one chunk's plain elements, given in their stored type.
     pub fn encode(&self, dataset: Address, slab: Hyperslab, payload: &[u8], chunk_bytes: u64) -> Result<()> {
-        self.ask_with(
-            dataset,
-            calls::WriteUnconverted { slab },
-            CallOpts { payload, ..for_chunks(chunk_bytes) },
-        )
+        let opts = CallOpts { payload, ..for_chunks(chunk_bytes) };
+        self.ask_with(dataset, calls::WriteUnconverted { slab }, opts)
     }
 
     /// The offsets at which the bytes of these chunks belong.

@@ -65,13 +65,8 @@ impl DatasetHandle {
         if let Some(description) = file.native.as_ref().and_then(|native| native.description(address)) {
             return Ok(Self::new(object, description.into(), tick()));
         }
-        let (description, asked, at) = match from_listing(&object) {
-            Some(answer) => answer,
-            None => {
-                let asked = file.cache.now();
-                (object.ask(calls::Describe {})?, asked, tick())
-            }
-        };
+        let ask = |asked| object.ask(calls::Describe {}).map(|description| (description, asked, tick()));
+        let (description, asked, at) = from_listing(&object).map_or_else(|| ask(file.cache.now()), Ok)?;
         let description = Arc::new(description);
         file.native.iter().for_each(|native| native.learn(address, &description));
         file.cache.put(asked, address, MetaKey::Description, MetaValue::Description(description.clone(), at));
@@ -194,12 +189,8 @@ impl DatasetHandle {
         if let Some(fill) = &self.description.fill {
             return Ok(fill.clone());
         }
-        let allowance = self.datatype().size as u64 * COPIES;
-        self.object.file().channel.ask_with(
-            self.object.address,
-            &calls::FillValue {},
-            &mut CallOpts { allowance, ..CallOpts::default() },
-        )
+        let mut opts = CallOpts { allowance: self.datatype().size as u64 * COPIES, ..CallOpts::default() };
+        self.object.file().channel.ask_with(self.object.address, &calls::FillValue {}, &mut opts)
     }
 
     pub fn allocation_time(&self) -> Result<String> {
@@ -250,10 +241,8 @@ impl DatasetHandle {
         {
             return self.read(&first, front).and_then(|()| self.read(&second, back));
         }
-        self.ask(
-            &calls::Read { slab: slab.clone() },
-            &mut CallOpts { output: out, ..self.filtering(slab.count()) },
-        )?;
+        let mut opts = CallOpts { output: out, ..self.filtering(slab.count()) };
+        self.ask(&calls::Read { slab: slab.clone() }, &mut opts)?;
         self.has_been_read.store(true, Relaxed);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The calls that have crashed or hung a worker, so that asking again fails at once.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
@@ -23,9 +23,7 @@ pub struct CallKey {
 }
 
 pub fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl CallKey {

@@ -142,6 +142,8 @@ impl CatalogFile {
             false => open_to_read(&mut channel, native.as_ref(), path)?,
         };
         channel.settle_driver(opened.is_set);
+        let first =
+            vfds.get(opened.first).ok_or_else(|| Error::io("internal error: an unknown file was opened"))?;
         Ok(Arc::new(Self {
             cache: FileCache::new(catalog.metadata.clone(), cache_number, channel.number),
             native: native.filter(|_| !opened.is_set),
@@ -149,9 +151,7 @@ impl CatalogFile {
             own_groups: Mutex::default(),
             channel,
             path: opened.path.into(),
-            first: vfds
-                .get(opened.first)
-                .ok_or_else(|| Error::io("internal error: an unknown file was opened"))?,
+            first,
             is_set: opened.is_set,
             has_cache_image: opened.has_cache_image,
             modified: opened.newest.modified(),

@@ -8,6 +8,7 @@ use h5fs_store::protocol::PackedLinks;
 /// The bytes of answers that are kept for each member, and for the listing besides.
 const BYTES_PER_MEMBER: usize = 50;
 const BASE_BYTES: usize = 256 << 10;
+pub const MAX_RUN: usize = 512;
 
 /// The state of one member: one of the constants below, or the offset of its answer in `StatAhead::answers`.
 pub type MemberSlot = u32;
@@ -70,16 +71,11 @@ impl StatAhead {
         self.answers.clear();
     }
 
-    /// Marks the first `count` unasked hard links among `positions` as being asked, and returns their positions.
-    pub fn claim(
-        &mut self,
-        links: &PackedLinks,
-        positions: impl Iterator<Item = usize>,
-        count: usize,
-    ) -> Vec<usize> {
+    /// Marks the first [`MAX_RUN`] unasked hard links among `positions` as being asked, and returns their positions.
+    pub fn claim(&mut self, links: &PackedLinks, positions: impl Iterator<Item = usize>) -> Vec<usize> {
         let mut claimed = Vec::new();
         for at in positions {
-            if claimed.len() == count || self.unasked == 0 {
+            if claimed.len() == MAX_RUN || self.unasked == 0 {
                 break;
             }
             if self.slots[at] == UNASKED {

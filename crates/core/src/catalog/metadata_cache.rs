@@ -135,14 +135,8 @@ impl FileCache {
     /// Whether no edit has touched this key of the object since the edit count was `asked`.
     pub fn holds(&self, asked: EditCount, object: Address, key: &MetaKey) -> bool {
         let edits = self.edits.lock();
-        let edited = match edits.of_each.is_empty() {
-            true => edits.of_everything,
-            false => {
-                let each = [None, Some(key.clone())].map(|key| edits.of_each.get(&(object, key)).copied());
-                each.into_iter().flatten().max().unwrap_or(edits.of_everything)
-            }
-        };
-        asked >= edited
+        let each = [None, Some(key.clone())].map(|key| edits.of_each.get(&(object, key)).copied());
+        asked >= each.into_iter().flatten().max().unwrap_or(edits.of_everything)
     }
 
     pub fn get(&self, object: Address, key: MetaKey) -> Option<MetaValue> {
@@ -193,15 +187,11 @@ impl FileCache {
 
 fn weight(key: &MetaKey, value: &MetaValue) -> usize {
     match (key, value) {
-        (MetaKey::Link(name), MetaValue::Link(target)) => {
-            name.len()
-                + match target {
-                    Some(LinkTarget::Soft(path)) => path.len(),
-                    Some(LinkTarget::External { file, path }) => file.len() + path.len(),
-                    _ => 0,
-                }
+        (MetaKey::Link(name), MetaValue::Link(Some(LinkTarget::Soft(path)))) => name.len() + path.len(),
+        (MetaKey::Link(name), MetaValue::Link(Some(LinkTarget::External { file, path }))) => {
+            name.len() + file.len() + path.len()
         }
-        (MetaKey::Attribute(name), _) => name.len(),
+        (MetaKey::Link(name) | MetaKey::Attribute(name), _) => name.len(),
         (_, MetaValue::Description(description, _)) => {
             let layout = match &description.layout {
                 Layout::External(segments) => segments.iter().map(|segment| 64 + segment.file.len()).sum(),

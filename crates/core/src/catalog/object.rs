@@ -198,16 +198,11 @@ impl ObjectHandle {
 
     /// After the link `name` was made: records whether it is the group's only link, unless the group is known already.
     fn find_out_if_own(&self, name: &[u8]) {
-        if self.file.own_groups.lock().is_own(self.address).is_some() {
-            return;
-        }
-        let is_only_link = self.link_count() == Ok(1);
-        let mut groups = self.file.own_groups.lock();
-        if is_only_link {
-            groups.note_empty(self.address);
+        if self.file.own_groups.lock().is_own(self.address).is_none() {
+            let is_only_link = self.link_count() == Ok(1);
+            let mut groups = self.file.own_groups.lock();
+            groups.note(self.address, is_only_link);
             groups.add(self.address, name);
-        } else {
-            groups.note_older(self.address);
         }
     }
 
@@ -276,7 +271,7 @@ impl ObjectHandle {
         let header = self.edit_link(name, calls::CreateGroup { name: bytes(name) })?;
         self.note_new(header);
         self.note_link(name, header.address);
-        self.file.own_groups.lock().note_empty(header.address);
+        self.file.own_groups.lock().note(header.address, true);
         self.find_out_if_own(name);
         Ok(())
     }

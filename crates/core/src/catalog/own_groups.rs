@@ -40,12 +40,9 @@ impl OwnGroups {
         matches!(self.groups.peek(&group), Some(Some(names)) if !names.contains(&self.hasher.hash_one(name)))
     }
 
-    pub fn note_empty(&mut self, group: Address) {
-        self.groups.put(group, Some(HashSet::new()));
-    }
-
-    pub fn note_older(&mut self, group: Address) {
-        self.groups.put(group, None);
+    /// Starts to track a group. One that `is_own` has no names yet.
+    pub fn note(&mut self, group: Address, is_own: bool) {
+        self.groups.put(group, is_own.then(HashSet::new));
     }
 
     /// Call this before a link is made.

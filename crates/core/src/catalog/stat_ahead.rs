@@ -8,7 +8,7 @@ use std::thread;
 
 use super::clock::tick;
 use super::file::CatalogFile;
-use super::listing::{BEING_ASKED, GroupListing, MemberSlot, StatAhead, UNANSWERED, UNASKED};
+use super::listing::{BEING_ASKED, GroupListing, MAX_RUN, MemberSlot, StatAhead, UNANSWERED, UNASKED};
 use super::metadata_cache::{EditCount, MetaKey};
 use h5fs_base::cancel;
 use h5fs_base::sync::MutexGuard;
@@ -16,7 +16,6 @@ use h5fs_store::protocol::calls::{self, MemberInfo};
 use h5fs_store::protocol::wire;
 
 const MIN_RUN: usize = 32;
-const MAX_RUN: usize = 512;
 /// How far apart two wanted members may be and still count as a walk in order. A walk skips links that are not hard,
 /// and objects of other kinds.
 const MAX_STEP: usize = 8;
@@ -61,7 +60,7 @@ pub fn answer(
         state.run = (state.run * 4).clamp(MIN_RUN, MAX_RUN);
         let run = position..listing.len().min(position + state.run);
         state.ahead = run.end;
-        let claimed = state.claim(listing, run, MAX_RUN);
+        let claimed = state.claim(listing, run);
         fetch(file, listing, &mut state, &claimed);
     } else if !state.is_walking {
         state.run = 0;
@@ -139,7 +138,7 @@ fn prefetch(file: &Weak<CatalogFile>, listing: &GroupListing) {
         let mut done = 0;
         if let Some(file) = file.as_ref().filter(|_| state.credit > 0 && !state.is_full()) {
             let positions = (state.ahead..listing.len()).chain(0..state.ahead);
-            let claimed = state.claim(listing, positions, MAX_RUN);
+            let claimed = state.claim(listing, positions);
             if let Some(last) = claimed.last() {
                 state.ahead = last + 1;
                 done = fetch(file, listing, &mut state, &claimed);

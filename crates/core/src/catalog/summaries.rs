@@ -63,12 +63,8 @@ impl CatalogFile {
             if let Some(links) = links(summary) {
                 let mut listing = PackedLinks::new(address);
                 links.iter().for_each(|(name, target)| listing.push(name, target.clone()));
-                self.cache.put(
-                    asked,
-                    address,
-                    MetaKey::Listing,
-                    MetaValue::Listing(GroupListing::new(listing).into()),
-                );
+                let listing = MetaValue::Listing(GroupListing::new(listing).into());
+                self.cache.put(asked, address, MetaKey::Listing, listing);
             }
         }
     }

@@ -19,11 +19,7 @@ const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
 /// Bounds the repeats of a call whose workers keep being killed.
 const MAX_ATTEMPTS: u32 = 16;
 
-/// How one attempt at a call ended.
-enum Outcome {
-    Replied(Result<Vec<u8>>),
-    Again,
-}
+type Reply = Result<Vec<u8>>;
 
 struct Attempts {
     call_key: CallKey,
@@ -56,14 +52,14 @@ impl Channel {
         let mut torn_reads = 0;
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(call, opts, &mut attempts)? {
-                Outcome::Replied(Err(error))
+                Some(Err(error))
                     if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>
                 {
                     std::thread::sleep(FIRST_SWMR_WAIT * (1 << torn_reads));
                     torn_reads += 1;
                 }
-                Outcome::Replied(reply) => return reply,
-                Outcome::Again => {}
+                Some(reply) => return reply,
+                None => {}
             }
         }
         Err(Error::io("the processes that run libhdf5 keep ending"))
@@ -73,7 +69,8 @@ impl Channel {
         self.vfds.has_swmr_writer() && !self.vfds.is_stale() && error.to_string().contains("checksum")
     }
 
-    fn attempt(&self, call: &Encoded, opts: &mut CallOpts, attempts: &mut Attempts) -> Result<Outcome> {
+    /// `None` if the call is to be repeated.
+    fn attempt(&self, call: &Encoded, opts: &mut CallOpts, attempts: &mut Attempts) -> Result<Option<Reply>> {
         let (call_key, faults) = (attempts.call_key, &self.catalog.faults);
         faults.check(call_key)?;
         let mut checkout = self.catalog.pool.acquire(self.need(opts, attempts)?, call_key)?;
@@ -84,17 +81,13 @@ impl Channel {
         let seen = beside_writer.map(WriterState::clean);
         let is_outdated =
             || seen.is_some_and(|seen| seen.is_none() || seen != beside_writer.and_then(WriterState::clean));
-        if is_outdated() {
-            attempts.needs_writer = true;
-            return Ok(Outcome::Again);
-        }
-        let failure = match self.exchange(&mut checkout, call, opts) {
-            Ok(_) if is_outdated() => {
+        let failure = match (!is_outdated()).then(|| self.exchange(&mut checkout, call, opts)) {
+            Some(Ok(reply)) if !is_outdated() => return Ok(Some(reply)),
+            Some(Err(failure)) => failure,
+            _ => {
                 attempts.needs_writer = true;
-                return Ok(Outcome::Again);
+                return Ok(None);
             }
-            Ok(reply) => return Ok(Outcome::Replied(reply)),
-            Err(failure) => failure,
         };
         let can_repeat = !checkout.is_writer();
         let error = self.describe(&failure);
@@ -124,7 +117,7 @@ impl Channel {
             }
         };
         let error = self.discard_failed(checkout, &failure);
-        if repeats { Ok(Outcome::Again) } else { Err(error) }
+        if repeats { Ok(None) } else { Err(error) }
     }
 
     fn need(&self, opts: &CallOpts, attempts: &Attempts) -> Result<Need> {
@@ -150,10 +143,8 @@ impl Channel {
         };
         // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
         if self.vfds.is_abandoned()
-            && let Ok(checkout) = self
-                .catalog
-                .pool
-                .acquire(self.need_for_writer(writing, false), CallKey::new(self.key, self.number))
+            && let need = self.need_for_writer(writing, false)
+            && let Ok(checkout) = self.catalog.pool.acquire(need, CallKey::new(self.key, self.number))
             && checkout.writes_one_file()
         {
             checkout.discard(&Error::io("the file was rolled back"));

@@ -177,11 +177,8 @@ impl Channel {
         let Some(writing) = &self.writing else { return Ok(then()) };
         let call_key = CallKey::new(self.key, calls::Name::Flush);
         let mut checkout = self.catalog.pool.acquire(self.need_for_writer(writing, false), call_key)?;
-        match self.exchange(
-            &mut checkout,
-            &Encoded::new(Address(0), &calls::Flush {})?,
-            &mut CallOpts::default(),
-        ) {
+        let flush = Encoded::new(Address(0), &calls::Flush {})?;
+        match self.exchange(&mut checkout, &flush, &mut CallOpts::default()) {
             Ok(reply) => reply?,
             Err(failure) => return Err(self.discard_failed(checkout, &failure)),
         };
@@ -193,9 +190,10 @@ impl Channel {
 
     fn need_for_writer(&self, writing: &WriterState, or_reader: bool) -> Need {
         match writing.writer.get() {
-            Some(writer) => {
-                Need::Writer { writer: writer.handle(), or_reader_of: or_reader.then_some(self.number) }
-            }
+            Some(writer) => Need::Writer {
+                writer: writer.worker_id.clone(),
+                or_reader_of: or_reader.then_some(self.number),
+            },
             None => Need::NewWriter,
         }
     }
@@ -262,11 +260,8 @@ impl Channel {
     }
 
     fn describe(&self, failure: &WorkerFailure) -> Error {
-        Error::io(format!(
-            "the process that ran libhdf5 on {} {}",
-            Path::new(&self.path).display(),
-            failure.cause
-        ))
+        let path = Path::new(&self.path).display();
+        Error::io(format!("the process that ran libhdf5 on {path} {}", failure.cause))
     }
 
     /// Ends a worker that has failed, and logs and returns the error.

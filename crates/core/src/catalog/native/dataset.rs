@@ -38,15 +38,12 @@ struct Storage {
 impl Stored {
     fn describe_like(self, example: &Description) -> Description {
         let mut description = Description {
-            datatype: example.datatype.clone(),
-            is_verbatim: example.is_verbatim,
-            layout: example.layout.clone(),
             space: Ok(Some(self.space)),
             offset: self.storage.offset,
             stored_size: Some(self.storage.size),
             chunk_bytes: 0,
             properties: Ok(()),
-            fill: example.fill.clone(),
+            ..example.clone()
         };
         if let (Layout::Chunked(chunking), Some(chunks)) = (&mut description.layout, self.storage.chunks) {
             let element = self.element.max(example.datatype.size as u64);

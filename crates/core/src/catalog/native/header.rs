@@ -1,9 +1,11 @@
 //! An object's header: a list of *messages*, in one or more blocks.
 
 use std::ops::Range;
+use std::path::Path;
 
 use super::{MAX_BLOCK, NativeReader, number, take, without_checksum};
 use h5fs_base::model::{Address, Header, Kind};
+use h5fs_store::protocol::calls::FileInfo;
 
 // The types of message.
 const NIL: u16 = 0x00;
@@ -111,14 +113,23 @@ impl Messages {
 }
 
 impl NativeReader {
+    /// What a worker would say after opening the file.
+    pub fn opened(&self, path: &Path) -> Option<FileInfo> {
+        Some(FileInfo {
+            path: path.into(),
+            first: self.vfd.identity(),
+            newest: self.vfd.source().version(),
+            is_set: false,
+            // A cache image is named in the superblock's extension, and `new` refuses files that have one.
+            has_cache_image: false,
+            root: Ok(self.header(self.root).filter(|root| root.kind == Kind::Group)?),
+        })
+    }
+
     pub fn header(&self, address: Address) -> Option<Header> {
         let messages = self.messages(address)?;
-        Some(Header {
-            address,
-            kind: messages.kind()?,
-            links: messages.links,
-            has_comment: messages.has(COMMENT),
-        })
+        let (kind, links) = (messages.kind()?, messages.links);
+        Some(Header { address, kind, links, has_comment: messages.has(COMMENT) })
     }
 
     pub(super) fn messages(&self, Address(address): Address) -> Option<Messages> {
@@ -160,12 +171,8 @@ fn read_prefix(bytes: &mut &[u8]) -> Option<(Version, u32, u64)> {
     const HAS_TIMES: u8 = 0x20;
     match *take(bytes, 4)? {
         [1, _, low, high] if [low, high] != [0, 0] => {
-            let prefix = (
-                Version::One(u16::from_le_bytes([low, high]).into()),
-                number(bytes, 4)? as u32,
-                number(bytes, 4)?,
-            );
-            take(bytes, 4).map(|_| prefix)
+            let (links, len) = (number(bytes, 4)? as u32, number(bytes, 4)?);
+            take(bytes, 4).map(|_| (Version::One(u16::from_le_bytes([low, high]).into()), links, len))
         }
         [b'O', b'H', b'D', b'R'] => {
             let [2, flags @ ..0x40] = *take(bytes, 2)? else { return None };

@@ -15,16 +15,15 @@ mod header;
 mod tests;
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Buf;
 use lru::LruCache;
 
 use checksum::has_checksum;
-use h5fs_base::model::{Address, Kind};
+use h5fs_base::model::Address;
 use h5fs_base::sync::Mutex;
-use h5fs_store::protocol::calls::{Description, FileInfo};
+use h5fs_store::protocol::calls::Description;
 use h5fs_store::source::{Stamp, VfdFile};
 
 /// The address of something that does not exist.
@@ -89,19 +88,6 @@ impl NativeReader {
         };
         native.root = Address(root);
         (stored_base == base).then_some(native)
-    }
-
-    /// What a worker would say after opening the file.
-    pub fn opened(&self, path: &Path) -> Option<FileInfo> {
-        Some(FileInfo {
-            path: path.into(),
-            first: self.vfd.identity(),
-            newest: self.vfd.source().version(),
-            is_set: false,
-            // A cache image is named in the superblock's extension, and `new` refuses files that have one.
-            has_cache_image: false,
-            root: Ok(self.header(self.root).filter(|root| root.kind == Kind::Group)?),
-        })
     }
 
     fn holds(&self, address: u64, len: u64) -> bool {

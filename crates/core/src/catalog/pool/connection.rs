@@ -198,17 +198,11 @@ impl Sockets<'_> {
                 Notice::PresentLen { vfd } => self.send(&exchange.vfd(vfd)?.source().present_len(), &[])?,
                 Notice::Write { vfd, offset } => {
                     let data = wire::receive_bytes(&mut self.input(), payload_len)?;
-                    exchange
-                        .vfd_to_change(vfd, offset.saturating_add(data.len() as u64))?
-                        .source()
-                        .write(offset, &data);
+                    exchange.write(vfd, offset, &data)?;
                 }
                 Notice::WriteBack { vfd, offset, start, len } => {
                     let data = payload.get(start..).and_then(|rest| rest.get(..len)).ok_or_else(nonsense)?;
-                    exchange
-                        .vfd_to_change(vfd, offset.saturating_add(data.len() as u64))?
-                        .source()
-                        .write(offset, data);
+                    exchange.write(vfd, offset, data)?;
                 }
                 Notice::SetLen { vfd, len } => exchange.vfd_to_change(vfd, len)?.source().set_len(len),
                 Notice::Places(places) => exchange.opts.places.extend(places),
@@ -259,6 +253,11 @@ impl Sockets<'_> {
 impl Exchange<'_, '_> {
     fn vfd(&self, identity: FileIdentity) -> io::Result<Arc<VfdFile>> {
         self.vfds.and_then(|vfds| vfds.get(identity)).ok_or_else(nonsense)
+    }
+
+    fn write(&self, identity: FileIdentity, offset: u64, data: &[u8]) -> io::Result<()> {
+        let end = offset.saturating_add(data.len() as u64);
+        self.vfd_to_change(identity, end).map(|vfd| vfd.source().write(offset, data))
     }
 
     fn vfd_to_change(&self, identity: FileIdentity, end: u64) -> io::Result<Arc<VfdFile>> {

@@ -42,16 +42,12 @@ pub struct Pool {
 /// A file's claim on the worker that has it open for writing.
 pub struct WriterClaim {
     pool: Arc<Pool>,
-    worker_id: WorkerId,
+    pub worker_id: WorkerId,
 }
 
 impl WriterClaim {
     pub fn death(&self) -> Option<Error> {
         self.worker_id.get().cloned()
-    }
-
-    pub fn handle(&self) -> WorkerId {
-        self.worker_id.clone()
     }
 }
 

@@ -72,6 +72,7 @@ pub enum Need {
     },
 }
 
+#[derive(PartialEq)]
 pub enum Choice {
     Take(usize),
     Start,
@@ -120,14 +121,10 @@ impl Slots {
                 self.idle_reader(0).map_or(Choice::Start, Choice::Take)
             }
             Need::NewWriter => {
-                let writers = self
-                    .slots
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, slot)| slot.written_files > 0 && slot.idle.is_some());
-                writers
-                    .min_by_key(|(_, slot)| slot.written_files)
-                    .map_or(Choice::Wait, |(index, _)| Choice::Take(index))
+                let written = |index: &usize| self.slots[*index].written_files;
+                let writers =
+                    (0..self.slots.len()).filter(|at| written(at) > 0 && self.slots[*at].idle.is_some());
+                writers.min_by_key(written).map_or(Choice::Wait, Choice::Take)
             }
             Need::Writer { writer, or_reader_of } => {
                 let index = self.slots.iter().position(|slot| Arc::ptr_eq(&slot.worker_id, writer));
@@ -183,10 +180,13 @@ impl Slots {
     /// As [`choose`](Self::choose), but a worker goes to the first waiter that can use it.
     pub fn choose_fairly(&self, waiter: u64, need: &Need, call_key: CallKey, waited: Duration) -> Choice {
         let choice = self.choose(need, call_key, waited);
-        let Choice::Take(index) = choice else { return choice };
-        let mut earlier = self.waiting.iter().take_while(|(other, ..)| *other != waiter);
-        let is_promised = earlier.any(|(_, need, call_key)| matches!(self.choose(need, *call_key, Duration::ZERO), Choice::Take(other) if other == index));
-        if is_promised { Choice::Wait } else { choice }
+        let earlier = self.waiting.iter().take_while(|(other, ..)| *other != waiter);
+        let mut promised = earlier.map(|(_, need, call_key)| self.choose(need, *call_key, Duration::ZERO));
+        if matches!(choice, Choice::Take(_)) && promised.any(|it| it == choice) {
+            Choice::Wait
+        } else {
+            choice
+        }
     }
 
     /// The bytes that each worker may keep between calls.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::process::Children;
-use super::slots::{SHARE, Slot, Slots};
+use super::slots::{SHARE, Slots};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::sync::{Condvar, Mutex};
 
@@ -75,7 +75,7 @@ fn supervise(children: &Arc<Children>, slots: &Mutex<Slots>, changed: &Condvar, 
 fn look_after_idle(slots: &Mutex<Slots>) -> bool {
     let mut state = slots.lock();
     let mut readers = state.readers().count();
-    let mut stays = |slot: &mut Slot| {
+    state.slots.retain_mut(|slot| {
         let Some(connection) = &mut slot.idle else { return true };
         if let Some(cause) = connection.death() {
             let death = Error::io(format!("the process that ran libhdf5 {cause}"));
@@ -92,7 +92,6 @@ fn look_after_idle(slots: &Mutex<Slots>) -> bool {
             slot.forget.drain(..slot.forget.len().min(256));
         }
         true
-    };
-    state.slots.retain_mut(|slot| stays(slot));
+    });
     state.slots.iter().any(|slot| !slot.forget.is_empty())
 }

@@ -122,14 +122,10 @@ impl<'a> Watchdog<'a> {
     /// Decides whether a failure to open or read a file may be passed on to the worker. After a cancellation or an
     /// outage a reader is stopped instead, as libhdf5 would take the error for damage.
     pub fn judge(&mut self, error: &Error, is_outage: bool) -> io::Result<()> {
-        if self.is_writer {
-            Ok(())
-        } else if cancel::caused(error) {
-            Err(self.stop(Cause::Cancelled))
-        } else if is_outage {
-            Err(self.stop(Cause::Unserved(error.clone())))
-        } else {
-            Ok(())
+        match self.is_writer {
+            false if cancel::caused(error) => Err(self.stop(Cause::Cancelled)),
+            false if is_outage => Err(self.stop(Cause::Unserved(error.clone()))),
+            _ => Ok(()),
         }
     }
 
