@@ -152,13 +152,10 @@ impl Volume {
         drop(history);
         self.keep_alives.forget(&rolled_back);
         let outcome = journal.write().rollback();
-        match outcome.and_then(|()| journal.read().locate()) {
-            Ok(_) => self.reopen(),
-            Err(error) => {
-                self.stop_writing(error);
-                self.reopen();
-            }
+        if let Err(error) = outcome.and_then(|()| journal.read().locate()) {
+            self.stop_writing(error);
         }
+        self.reopen();
     }
 
     /// Stops writing if another program has removed or overwritten the file.

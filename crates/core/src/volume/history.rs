@@ -80,11 +80,9 @@ pub(super) struct History {
     edited: HashMap<ObjectId, Edited>,
     /// The latest edit that was not of values in place, and the latest of a link.
     latest_whole: u64,
-    relinked: u64,
-    /// What the running transaction has changed so far.
-    claimed: HashMap<ObjectId, Change>,
-    /// For each object in `claimed`, its latest edit from before the running transaction.
-    before_claim: HashMap<ObjectId, u64>,
+    pub relinked: u64,
+    /// What the running transaction has changed so far, each with its latest edit from before that.
+    claimed: HashMap<ObjectId, (Change, u64)>,
     incarnations: HashMap<Address, u32>,
     last_incarnation: u32,
     /// The objects that were made or removed since the last commit, in order.
@@ -106,11 +104,7 @@ impl History {
 
     /// For an object that the running transaction is changing: its latest edit from before that.
     pub fn edit_before_claim(&self, id: ObjectId) -> Option<u64> {
-        self.before_claim.get(&id).copied()
-    }
-
-    pub fn latest_edit_of_links(&self) -> u64 {
-        self.relinked
+        self.claimed.get(&id).map(|&(_, before)| before)
     }
 
     pub fn modified(&self, id: ObjectId) -> Option<SystemTime> {
@@ -120,8 +114,7 @@ impl History {
     /// Call this before the running transaction changes an object.
     pub fn claim(&mut self, id: ObjectId, change: Change) {
         let before = self.latest_edit_of(id);
-        self.before_claim.entry(id).or_insert(before);
-        let claimed = self.claimed.entry(id).or_insert(change);
+        let (claimed, _) = self.claimed.entry(id).or_insert((change, before));
         *claimed = change.max(*claimed);
         self.count(id, change);
     }
@@ -129,11 +122,8 @@ impl History {
     /// Ends the running transaction. Its objects count as edited once more, so that nothing which a reader read of them
     /// in the meantime is found in a cache again.
     pub fn release_claims(&mut self) -> Vec<ObjectId> {
-        self.before_claim.clear();
         let claimed: Vec<_> = self.claimed.drain().collect();
-        for &(id, change) in &claimed {
-            self.count(id, change);
-        }
+        claimed.iter().for_each(|&(id, (change, _))| self.count(id, change));
         claimed.into_iter().map(|(id, _)| id).collect()
     }
 
@@ -154,7 +144,7 @@ impl History {
         let matters = |id: &ObjectId, change: Change| {
             (failed || change != Change::Values) && (used.everything || used.objects.contains(id))
         };
-        if self.claimed.iter().any(|(id, &change)| matters(id, change)) {
+        if self.claimed.iter().any(|(id, &(change, _))| matters(id, change)) {
             return Validity::Wait;
         }
         let of_object = |id| self.edited.get(id).map_or(0, |it| if failed { it.latest } else { it.whole });
@@ -194,8 +184,12 @@ impl History {
         rolled_back
     }
 
-    /// Notes that a program has been told of a change which is not on the disk yet.
-    pub fn acknowledge(&mut self, subject: String, objects: Vec<ObjectId>) {
+    /// Ends the running transaction, and notes that a program has been told of changes which are not on the disk yet.
+    pub fn acknowledge(&mut self, subject: &str) {
+        let objects = self.release_claims();
+        if objects.is_empty() {
+            return;
+        }
         let now = Instant::now();
         let pending = self.pending.get_or_insert_with(|| Pending {
             first: now,
@@ -204,7 +198,7 @@ impl History {
             objects: HashSet::new(),
         });
         pending.latest = now;
-        pending.subjects.insert(subject);
+        pending.subjects.insert(subject.into());
         pending.objects.extend(objects);
     }
 

@@ -64,11 +64,10 @@ impl Snapshot {
                 path: [&group.path[..], std::slice::from_ref(&link.name)].concat(),
             }),
             LinkTarget::Soft(path) => self.resolve_counting(group, path, hops),
-            LinkTarget::External { file, path } => self.resolve_counting(
-                &self.root_of(self.generation.linked_file(&*self.generation.file(id.file)?, file)?)?,
-                path,
-                hops,
-            ),
+            LinkTarget::External { file, path } => {
+                let file = self.generation.linked_file(&*self.generation.file(id.file)?, file)?;
+                self.resolve_counting(&self.root_of(file)?, path, hops)
+            }
             LinkTarget::UserDefined(kind) => {
                 Err(Error::unsupported(format!("it is a user-defined link of kind {kind}")))
             }

@@ -39,7 +39,7 @@ pub use walk::{Visit, Walk};
 pub use writer::recover;
 
 use crate::Runtime;
-use crate::catalog::{Driver, ExternalPolicy, SharedJournal};
+use crate::catalog::{Driver, ExternalPolicy, Replay, SharedJournal};
 use crate::sync::{Mutex, MutexGuard};
 use generation::{Generation, Seq};
 use h5fs_base::cancel;
@@ -145,7 +145,7 @@ impl Volume {
         if volume.is_writable() {
             *volume.writing.lock() = Writing::Yes(writer::open(&volume.settings, runtime)?);
         }
-        volume.open_generation()?;
+        volume.open_generation(&Replay::default())?;
         Ok(volume)
     }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::generation::{Generation, Seq};
-use super::{Access, Snapshot, Volume, Writing, writer};
+use super::{Access, Volume, Writing, writer};
 use crate::catalog::Replay;
+use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::Stamp;
 use h5fs_store::source::remote::is_url;
@@ -61,13 +62,12 @@ impl Volume {
     /// if it still can, and is closed.
     pub(super) fn leave_renamed_file(&self) -> Result<()> {
         if self.has_lost_its_name() {
-            let committed =
-                self.check_source().and_then(|()| h5fs_base::cancel::shield(|| self.commit_locked()));
+            let committed = self.check_source().and_then(|()| cancel::shield(|| self.commit_locked()));
             // Changes that are lost have been recorded as such. Those that a full disk keeps pending have not.
             if self.history.lock().pending_since().is_some() {
                 return committed;
             }
-            h5fs_base::cancel::shield(|| self.release());
+            cancel::shield(|| self.release());
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl Volume {
             Ok(generation) if generation.main.is_broken() => {
                 self.roll_back(&Error::io("libhdf5 has crashed or was stopped"));
             }
-            Ok(_) if self.journal().is_ok() => h5fs_base::cancel::shield(|| self.commit_locked())?,
+            Ok(_) if self.journal().is_ok() => cancel::shield(|| self.commit_locked())?,
             _ => {}
         }
         if self.reopens() == seen || self.generation().is_err() {
@@ -129,11 +129,11 @@ impl Volume {
 
     /// As [`reopen`](Self::reopen), and replays these edits before any reader sees the file.
     pub(super) fn reopen_with(&self, edits: &Replay) {
-        let open = || self.open_generation_with(edits);
+        let open = || self.open_generation(edits);
         // Opening a URL stays cancellable, as a server may never answer and such a volume has no changes to lose.
-        let opened = if is_url(self.path()) { open() } else { h5fs_base::cancel::shield(open) };
+        let opened = if is_url(self.path()) { open() } else { cancel::shield(open) };
         if let Err(error) = opened
-            && !(is_url(self.path()) && h5fs_base::cancel::caused(&error))
+            && !(is_url(self.path()) && cancel::caused(&error))
         {
             let kind = if error.kind() == ErrorKind::Busy { ErrorKind::Busy } else { ErrorKind::Io };
             let error = error.with_kind(kind).about(self.path().display());
@@ -141,17 +141,10 @@ impl Volume {
         }
     }
 
-    pub(super) fn open_generation(&self) -> Result<()> {
-        self.open_generation_with(&Replay::default())
-    }
-
-    fn open_generation_with(&self, edits: &Replay) -> Result<()> {
+    pub(super) fn open_generation(&self, edits: &Replay) -> Result<()> {
         // Requests that still read a generation without a journal may finish: each read checks its file.
-        let old = self.generation().ok().inspect(|old| {
-            if !self.is_only_read() {
-                old.end();
-            }
-        });
+        let old = self.generation().ok();
+        old.iter().filter(|_| !self.is_only_read()).for_each(|old| old.end());
         let journal = if self.is_only_read() { None } else { Some(self.journal()?) };
         // A file that is being written may have been renamed, and its name taken by another.
         let path = journal.as_ref().map_or(Ok(self.path().to_owned()), |journal| journal.read().locate())?;
@@ -166,14 +159,8 @@ impl Volume {
             self.history.lock().begin_epoch();
             self.keep_alives.clear();
         }
-        let generation = Generation::open(
-            &self.settings,
-            &path,
-            &self.runtime,
-            journal.clone(),
-            seq,
-            self.history.clone(),
-        )?;
+        let Self { settings, runtime, history, .. } = self;
+        let generation = Generation::open(settings, &path, runtime, journal.clone(), seq, history.clone())?;
         if journal.is_some() {
             self.history.lock().untouched.get_or_insert(generation.main.modified());
             self.keep_alives.carry_over(&generation);
@@ -181,7 +168,7 @@ impl Volume {
         } else if stamp_now() != stamp && is_same {
             // The file changed while it was being opened, so start again in a new epoch.
             self.current.lock().stamp = None;
-            return self.open_generation();
+            return self.open_generation(&Replay::default());
         }
         let superblock = generation.main.first_vfd().superblock();
         if seq.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
@@ -231,17 +218,12 @@ impl Volume {
     pub fn shut(&self) -> bool {
         let Some(_lock) = self.write_lock.try_lock() else { return false };
         let _ = self.commit_locked();
-        self.can_release() && {
-            self.release();
-            true
-        }
+        self.can_release().then(|| self.release()).is_some()
     }
 
     fn can_release(&self) -> bool {
         self.history.lock().pending_since().is_none()
-            && !self
-                .generation()
-                .is_ok_and(|generation| self.keep_alives.any_removed(&Snapshot::of(generation)))
+            && !self.latest().is_ok_and(|snapshot| self.keep_alives.any_removed(&snapshot))
     }
 
     fn release(&self) {
@@ -265,9 +247,7 @@ impl Volume {
         if let Ok(journal) = journal {
             // On closing, libhdf5 tidies the free space. Commit that if it is safe; the file is valid without it.
             let mut journal = journal.write();
-            let history = self.history.lock();
-            let is_tidied = last_user.is_none() && history.edits() > 0 && !has_failed;
-            drop(history);
+            let is_tidied = last_user.is_none() && self.history.lock().edits() > 0 && !has_failed;
             if !(is_tidied && journal.commit().is_ok())
                 && let Err(error) = journal.rollback()
             {

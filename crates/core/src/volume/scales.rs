@@ -6,14 +6,11 @@ use super::{Found, ObjectId, Snapshot};
 use crate::catalog::{self, Address, Attribute, Kind, Link, LinkTarget};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
-use h5fs_base::model::{Class, Dataspace, Datatype};
+use h5fs_base::model::{Class, DIMENSION_LIST, Dataspace, Datatype, REFERENCE_LIST};
 
 /// The most links of a group that are listed to find a scale. For larger groups, the table of all paths in the
 /// file is cheaper, as it is made only once.
 const MAX_LISTED: u64 = 4096;
-
-const SCALES: &[u8] = b"DIMENSION_LIST";
-const USERS: &[u8] = b"REFERENCE_LIST";
 
 /// The references of HDF5 1.12 are not addresses, so they are followed by their paths.
 fn is_new_reference(datatype: &Datatype) -> bool {
@@ -39,15 +36,15 @@ impl Snapshot {
         for name in dataset.path.split_last().map_or(&[][..], |(_, above)| above) {
             groups.insert(0, self.resolve(&groups[0], name)?);
         }
-        let locate = |address| self.recall(&groups, self.id_beside(dataset.object.id, address)).transpose();
+        let locate = |address| self.recall(&groups, self.id_in(dataset.object.id.file, address)).transpose();
         axes.into_iter().map(|scales| scales.into_iter().filter_map(locate).collect()).collect()
     }
 
     fn scale_addresses(&self, dataset: ObjectId) -> Result<Vec<Vec<Address>>> {
         let object = self.object(dataset)?;
-        match object.attribute_form(SCALES)?.map(|(datatype, _)| datatype.class) {
+        match object.attribute_form(DIMENSION_LIST)?.map(|(datatype, _)| datatype.class) {
             Some(Class::Sequence(base)) if is_new_reference(&base) => {
-                let Some(Attribute { datatype, elements, .. }) = object.attribute(SCALES)? else {
+                let Some(Attribute { datatype, elements, .. }) = object.attribute(DIMENSION_LIST)? else {
                     return Ok(Vec::new());
                 };
                 let heap = &elements.heap;
@@ -61,11 +58,11 @@ impl Snapshot {
 
     fn user_addresses(&self, scale: ObjectId) -> Result<Vec<(Address, u32)>> {
         let object = self.object(scale)?;
-        let form = object.attribute_form(USERS)?.map(|(datatype, _)| datatype.class);
+        let form = object.attribute_form(REFERENCE_LIST)?.map(|(datatype, _)| datatype.class);
         let Some(Class::Compound(members)) = form else { return Ok(Vec::new()) };
         match &members[..] {
             [dataset, axis] if is_new_reference(&dataset.datatype) && axis.datatype.size == 4 => {
-                let Some(Attribute { datatype, elements, .. }) = object.attribute(USERS)? else {
+                let Some(Attribute { datatype, elements, .. }) = object.attribute(REFERENCE_LIST)? else {
                     return Ok(Vec::new());
                 };
                 let user = |row| {
@@ -138,17 +135,13 @@ impl Snapshot {
         let mut users = Vec::new();
         for (address, axis) in self.user_addresses(scale)? {
             cancel::check()?;
-            let id = self.id_beside(scale, address);
+            let id = self.id_in(scale.file, address);
             self.note(id);
             if let Ok(dataset) = catalog::DatasetHandle::open(&file, address)
                 && let Ok(Some(Dataspace { shape, .. })) = dataset.space()
             {
-                users.push(ScaleUser {
-                    id,
-                    axis: axis as usize,
-                    shape,
-                    datatype: dataset.datatype().clone(),
-                });
+                let datatype = dataset.datatype().clone();
+                users.push(ScaleUser { id, axis: axis as usize, shape, datatype });
             }
         }
         cancel::check()?;

@@ -24,6 +24,10 @@ pub struct ObjectId {
 }
 
 impl ObjectId {
+    pub fn address(self) -> Address {
+        self.address
+    }
+
     pub fn is_in_main_file(self) -> bool {
         self.file == 0
     }
@@ -147,7 +151,7 @@ impl Snapshot {
         let is_virtual = self.generation.is_known_virtual(id);
         let history = self.generation.history.lock();
         let edit = if is_virtual { history.edits() } else { history.latest_edit_of(id) };
-        Version { generation: self.generation.seq.generation, edit }
+        Version { generation: self.generation(), edit }
     }
 
     /// A version that differs after any change at all. Any change to the volume now invalidates the request.
@@ -161,22 +165,19 @@ impl Snapshot {
     /// As [`version_of_everything`](Self::version_of_everything), but does not make every change invalidate the
     /// request.
     pub fn latest_version(&self) -> Version {
-        Version { generation: self.generation.seq.generation, edit: self.generation.history.lock().edits() }
+        Version { generation: self.generation(), edit: self.generation.history.lock().edits() }
     }
 
     /// For an object that a transaction is changing right now: its version from before that. Asking this does
     /// not make the request wait for the transaction.
     pub fn version_before_change(&self, id: ObjectId) -> Option<Version> {
         let edit = self.watch.as_ref().and_then(|_| self.generation.history.lock().edit_before_claim(id))?;
-        Some(Version { generation: self.generation.seq.generation, edit })
+        Some(Version { generation: self.generation(), edit })
     }
 
     /// A version that differs after any change to links, when a path may lead elsewhere.
     pub fn links_version(&self) -> Version {
-        Version {
-            generation: self.generation.seq.generation,
-            edit: self.generation.history.lock().latest_edit_of_links(),
-        }
+        Version { generation: self.generation(), edit: self.generation.history.lock().relinked }
     }
 
     /// When this mount last changed the object, or else the mtime that its file had before.
@@ -199,11 +200,6 @@ impl Snapshot {
     pub(super) fn id_in(&self, file: u32, address: Address) -> ObjectId {
         let incarnation = if file == 0 { self.generation.history.lock().incarnation(address) } else { 0 };
         ObjectId { file, address, incarnation }
-    }
-
-    /// The object at `address` in the file of `neighbour`.
-    pub(super) fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
-        self.id_in(neighbour.file, address)
     }
 
     pub(super) fn identify(&self, file: u32, header: Header) -> ObjectStat {

@@ -30,7 +30,7 @@ impl<'a> SummaryFetcher<'a> {
 
     /// The object at `address` in the file of `neighbour`.
     pub fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
-        self.snapshot.id_beside(neighbour, address)
+        self.snapshot.id_in(neighbour.file, address)
     }
 
     /// Returns the summary of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has

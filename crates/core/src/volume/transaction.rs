@@ -44,12 +44,6 @@ impl Deref for Transaction<'_> {
     }
 }
 
-impl ObjectId {
-    pub fn address(self) -> Address {
-        self.address
-    }
-}
-
 pub fn check_editable(id: ObjectId) -> Result<()> {
     match id.is_in_main_file() {
         true => Ok(()),
@@ -85,12 +79,8 @@ impl<'a> Transaction<'a> {
 
     /// Fails while the disk is too full to take what has already been written.
     pub fn check_room(&self) -> Result<()> {
-        match self.volume.journal()?.read().health() {
-            Err(error) if self.savepoint.get().is_some() => return Err(error),
-            Err(_) => {}
-            Ok(()) => return Ok(()),
-        }
-        self.volume.commit_locked()
+        let Err(error) = self.volume.journal()?.read().health() else { return Ok(()) };
+        if self.savepoint.get().is_some() { Err(error) } else { self.volume.commit_locked() }
     }
 
     /// Makes the change take effect. The transaction keeps the write lock, and may go on to another change.
@@ -108,8 +98,9 @@ impl<'a> Transaction<'a> {
             committed.inspect_err(|_| self.volume.history.lock().statuses = earlier)?;
             self.volume.history.lock().release_claims();
         } else {
-            self.volume.history.lock().statuses.extend(statuses);
-            self.acknowledge();
+            let mut history = self.volume.history.lock();
+            history.statuses.extend(statuses);
+            history.acknowledge(&self.subject);
         }
         self.savepoint.set(None);
         // Keep the journal's savepoint only while all edits since it are recorded, so the next change can share it.
@@ -143,14 +134,6 @@ impl<'a> Transaction<'a> {
     /// Notes that something which a program wrote will not reach the file.
     pub fn lose(&self, error: Error) {
         self.volume.lose(error.about(&self.subject));
-    }
-
-    fn acknowledge(&self) {
-        let mut history = self.volume.history.lock();
-        let objects = history.release_claims();
-        if !objects.is_empty() {
-            history.acknowledge(self.subject.clone(), objects);
-        }
     }
 
     fn claim(&self, id: ObjectId, change: Change) -> Result<()> {

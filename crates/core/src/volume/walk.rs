@@ -57,7 +57,7 @@ impl Snapshot {
             let group = self.object(at)?;
             let target = if group.header()?.kind == Kind::Group { group.link(name.as_ref())? } else { None };
             let Some(LinkTarget::Hard(address)) = target else { return Ok(None) };
-            at = self.id_beside(at, address);
+            at = self.id_in(at.file, address);
             objects.push(at);
         }
         objects.reverse();
