@@ -4,8 +4,8 @@
 //! [`wait`] or [`lock`]. These fail with EINTR once the token is cancelled, and the work then unwinds like
 //! any that has failed. It may be run again later, so nothing may remember its outcome: see [`OnceCell`].
 //!
-//! An outage of a server or a disk stops work in the same way, since it too says nothing about the data: see
-//! [`until_outage`].
+//! An *outage*, a transient failure of a server or a disk, stops work in the same way, since it too says nothing
+//! about the data: see [`until_outage`].
 //!
 //! A thread without a token is never stopped. Requests that change a file run that way.
 
@@ -18,7 +18,7 @@ use lock_api::{Mutex, MutexGuard, RawMutexTimed};
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// The longest that a wait goes without a look at its token.
+/// The longest that a wait goes without checking its token.
 const POLL: Duration = Duration::from_millis(10);
 
 /// One attempt at a piece of work. Clones are the same token.
@@ -36,7 +36,7 @@ struct State {
     forecast_millis: AtomicU64,
     /// 0 for no limit.
     allowance_millis: AtomicU64,
-    /// The address that [`wait_behind`] was given, or 0.
+    /// The address of [`wait_behind`]'s blocker, or 0.
     blocker: AtomicUsize,
 }
 
@@ -55,12 +55,12 @@ impl Token {
         self.state.noticed.load(Relaxed)
     }
 
-    /// From now on, a [`forecast`] of more than `time` cancels this token.
+    /// Sets a time budget: a larger [`forecast`] cancels this token.
     pub fn allow(&self, time: Duration) {
         self.state.allowance_millis.store(millis(time), Relaxed);
     }
 
-    /// The [`forecast`] that cancelled this token, or zero.
+    /// The time estimate that cancelled this token, or zero.
     pub fn forecast(&self) -> Duration {
         Duration::from_millis(self.state.forecast_millis.load(Relaxed))
     }
@@ -100,7 +100,7 @@ pub fn within<T>(token: Option<Token>, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Runs a section that must not be abandoned half-way. No [`check`] fails inside it.
+/// Runs a section without cancellation, as it must not be abandoned half-way.
 pub fn shield<T>(work: impl FnOnce() -> T) -> T {
     within(None, work)
 }
@@ -117,8 +117,8 @@ pub fn check() -> Result<()> {
     })
 }
 
-/// Runs work that reads from storage. If it meets an outage, that is its error, even where it has found a way
-/// round: it would have left out a sound object, or a convention, as it does for a damaged one.
+/// Runs work that reads from storage. If it meets an outage, that is its error, even if a fallback
+/// succeeded: that would have left out a sound object, or a convention, as it does for a damaged one.
 pub fn until_outage<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outage = Arc::new(OnceLock::new());
     let outcome = Token { outage: Some(outage.clone()), ..current().unwrap_or_default() }.run(work);
@@ -143,7 +143,7 @@ pub fn has_stopped_work() -> bool {
     CURRENT.with_borrow(|token| token.as_ref().is_some_and(|it| it.has_stopped_work() || it.has_met_outage()))
 }
 
-/// Runs work whose result is to be kept. Fails if the work was stopped, even if it found a way round.
+/// Runs work whose result is to be kept. Fails if the work was stopped, even if a fallback succeeded.
 pub fn completed<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let value = work()?;
     if has_stopped_work() { Err(Error::quiet(ErrorKind::Interrupted)) } else { Ok(value) }
@@ -167,7 +167,7 @@ impl<T> OnceCell<T> {
         self.value.get()
     }
 
-    /// Threads may load side by side, and `load` may come back to this cell. The first value stays.
+    /// Threads may load concurrently, and `load` may re-enter this cell. The first value stays.
     pub fn get_or_load(&self, load: impl FnOnce() -> Result<T>) -> Result<&T> {
         self.get().map_or_else(|| completed(load).map(|value| self.value.get_or_init(|| value)), Ok)
     }
@@ -179,7 +179,7 @@ impl<T> OnceCell<T> {
     }
 }
 
-/// Announces work that will take about `time`. If that is more than this thread is allowed, it fails like
+/// Announces work that will take about `time`. If that exceeds the token's budget, it fails like
 /// [`check`], and so the work moves to a slower lane before it has cost anything.
 pub fn forecast(time: Duration) -> Result<()> {
     CURRENT.with_borrow(|token| {
@@ -208,7 +208,7 @@ pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     }
 }
 
-/// Like [`wait`], for another thread's work, which `blocker` stands for. It lets the scheduler see which
+/// Like [`wait`], for another thread's work, which `blocker` identifies. It lets the scheduler see which
 /// requests wait for the same thing, and leave a thread to only one of them.
 pub fn wait_behind<O, T>(blocker: &O, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     if let Some(found) = attempt(POLL) {

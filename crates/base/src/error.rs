@@ -42,15 +42,14 @@ kinds! {
     Unsupported = ENOENT,
     /// The request or the value is wrong.
     InvalidInput = EINVAL,
-    /// The bytes cannot be had: the file is damaged, or a disk or a server has failed.
+    /// The bytes cannot be read: the file is damaged, or a disk or a server has failed.
     Io = EIO,
     /// The file has changed or been replaced since it was opened.
     Stale = ESTALE,
     /// Another program is writing the file.
     Busy = EBUSY,
-    /// The work was cancelled.
     Interrupted = EINTR,
-    /// A limit of size has been passed.
+    /// A size limit is exceeded.
     TooLarge = EFBIG,
     /// The system or a server denies access.
     PermissionDenied = EACCES,
@@ -115,7 +114,7 @@ impl Error {
         self.kind
     }
 
-    /// Whether a name stands for nothing: for no object, or for a view that cannot exist.
+    /// Whether a name does not exist: there is no such object, or no such view of it.
     pub fn is_absent(&self) -> bool {
         matches!(self.kind, ErrorKind::NotFound | ErrorKind::Unsupported)
     }

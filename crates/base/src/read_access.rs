@@ -15,7 +15,7 @@ pub enum ReadAccess {
 }
 
 impl ReadAccess {
-    /// `path` is absolute, or a URL, which has no mode to keep. A file that cannot be looked at counts as private.
+    /// `path` is absolute, or a URL, which has no mode to keep. A file that cannot be examined counts as private.
     pub fn of(path: &Path) -> Self {
         if !path.is_absolute() {
             return Self::Everyone;

@@ -53,7 +53,7 @@ impl Grid {
         })
     }
 
-    /// The elements of a chunk that lie inside the array.
+    /// The elements of a chunk that are inside the array.
     pub fn extent(&self, mut number: u64) -> Hyperslab {
         let mut extent = Hyperslab::whole(&self.chunk);
         for (axis, span) in extent.0.iter_mut().enumerate().rev() {
@@ -69,11 +69,11 @@ impl Grid {
         self.extent(number).0.iter().map(|span| span.start).collect()
     }
 
-    /// The chunks that hold an element of `slab`, which lies inside the array.
+    /// The chunks that hold an element of `slab`, which is inside the array.
     pub fn touched<'a>(&'a self, slab: &'a Hyperslab) -> Touched<'a> {
         let along = |(span, &side): (&Span, &u64)| match span.count {
             0 => 0,
-            // Each index has a chunk of its own, and chunks between them are passed over.
+            // Each index has a chunk of its own, and chunks between them are skipped.
             count if span.step >= side => count,
             count => span.at(count - 1) / side - span.start / side + 1,
         };

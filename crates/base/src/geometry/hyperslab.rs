@@ -69,7 +69,6 @@ impl Hyperslab {
         shape.iter().map(|&count| Span::dense(0, count)).collect()
     }
 
-    /// The shape of what is selected.
     pub fn shape(&self) -> Axes<u64> {
         self.0.iter().map(|span| span.count).collect()
     }

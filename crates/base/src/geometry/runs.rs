@@ -89,7 +89,7 @@ pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u6
     }
 }
 
-/// Memory that lends out one run of bytes at a time.
+/// A destination that gives access to one run of bytes at a time.
 pub trait CopyTarget {
     fn run(&mut self, start: usize, len: usize) -> &mut [u8];
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::element_count;
 
-/// Sweeps, cut into bands, cut into windows. All are lengths in elements, and the last piece of each cut may
+/// Sections, cut into bands, cut into windows. All are lengths in elements, and the last piece of each cut may
 /// be short.
 #[derive(Clone, Copy, Debug)]
 pub struct Windows {

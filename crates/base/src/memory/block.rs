@@ -22,7 +22,7 @@ pub enum MemoryBlock {
 }
 
 impl MemoryBlock {
-    /// A block that starts a page, and returns to the system when it is dropped. It asks for the huge pages
+    /// A page-aligned block, and returns to the system when it is dropped. It asks for the huge pages
     /// that it fills: each takes one fault instead of 512, and is pinned for a reply in half the time.
     pub fn map(len: usize) -> Result<Self> {
         let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };

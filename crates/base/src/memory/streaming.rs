@@ -3,7 +3,7 @@
 //! An ordinary store first fetches its cache line, which for scattered runs takes longer than decoding
 //! them did. A streaming store of a whole line fetches nothing.
 
-/// The unit of the caches.
+/// The size of a cache line.
 pub const LINE: usize = 64;
 
 /// Makes what this thread has streamed safe to read or to hand over.

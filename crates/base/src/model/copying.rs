@@ -15,7 +15,7 @@ pub struct OriginalLink {
     pub header: Option<Header>,
 }
 
-/// Whether a type's elements point to other places in their file. Only plain ones can be copied as bytes.
+/// Whether a type's elements point to other data in their file. Only plain ones can be copied as bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum PointerKind {
     Plain,
@@ -49,7 +49,7 @@ pub struct NewChunks {
     pub fits_filters: bool,
 }
 
-/// A chunk for which the copy needs room.
+/// A chunk for which the copy needs file space.
 #[derive(Serialize, Deserialize)]
 pub struct ChunkToPlace {
     pub corner: Axes<u64>,

@@ -1,4 +1,4 @@
-//! The type of an element as it lies in memory: the stored layout, with odd numbers widened.
+//! The type of an element in memory: the stored layout, with numbers of unusual sizes widened.
 
 use serde::{Deserialize, Serialize};
 

@@ -33,7 +33,6 @@ impl Heap {
         start.to_ne_bytes()
     }
 
-    /// The heap's size in bytes.
     #[inline]
     pub fn len(&self) -> usize {
         self.0.len()

@@ -1,4 +1,4 @@
-//! One stage of a dataset's filter pipeline, as the file describes it.
+//! One filter of a dataset's pipeline, as the file describes it.
 
 use serde::{Deserialize, Serialize};
 

@@ -28,7 +28,7 @@ pub enum Layout {
 pub struct Chunking {
     pub shape: Vec<u64>,
     pub filters: Vec<Filter>,
-    /// Whether chunks that reach past the array's edge are stored without filters.
+    /// Whether chunks that extend past the array's edge are stored without filters.
     pub plain_edges: bool,
 }
 

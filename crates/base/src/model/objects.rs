@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Datatype, Elements, EncodedType};
 
-/// Where an object's header lies in its file. No rename changes it.
+/// The address of an object's header in its file. No rename changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address(pub u64);
 

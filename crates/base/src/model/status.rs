@@ -1,7 +1,7 @@
-//! The mode and the time of a plain file or a directory, which HDF5 has no place for.
+//! The mode and the time of a plain file or a directory, which HDF5 has no field for.
 //!
 //! They are kept as the last line of the object's comment, where no reader of the data meets them:
-//! `h5fs: mode=0644 mtime=1700000000.000000000 size=12 stored=43`. Each field may be absent, and others are passed over.
+//! `h5fs: mode=0644 mtime=1700000000.000000000 size=12 stored=43`. Each field may be absent, and unknown ones are ignored.
 
 use std::time::{Duration, SystemTime};
 

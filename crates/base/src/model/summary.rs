@@ -1,4 +1,4 @@
-//! What a survey of many objects learns of each: its form, its attributes, and the values that are short.
+//! Summaries of objects, which are fetched in batches: type, shape, attributes, and previews of short values.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -11,7 +11,7 @@ const FEW_ELEMENTS: u64 = 16;
 /// The most bytes in a short value, with the padding of fixed strings.
 const FEW_BYTES: usize = 4096;
 
-/// How much of an object a [`ObjSummary`] has.
+/// How much of an object an [`ObjSummary`] has.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     /// No attributes and no values.

@@ -36,7 +36,7 @@ pub fn reserve_at_end(file: &File, len: u64) {
     }
 }
 
-/// The room on the file's disk, or `None` if overwriting takes no new blocks there.
+/// The free space on the file's disk, or `None` if overwriting takes no new blocks there.
 pub fn space_for_copy_on_write(file: &File) -> io::Result<Option<FsSpace>> {
     let disk = fstatfs(file)?;
     let room = FsSpace { block_size: disk.block_size() as u64, free_blocks: disk.blocks_available() };
@@ -69,7 +69,7 @@ pub fn is_on_fuse(file: &File) -> bool {
     fstatfs(file).is_ok_and(|disk| disk.filesystem_type() == nix::sys::statfs::FUSE_SUPER_MAGIC)
 }
 
-/// A file that lies in no folder and on no disk. The name is only for /proc to show.
+/// An anonymous file in memory. The name is only for /proc to show.
 pub fn in_memory(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
 }

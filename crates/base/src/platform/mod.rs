@@ -20,7 +20,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::sys::time::TimeValLike;
 
-/// The kernel's internal "not supported", which some cluster file systems let out.
+/// The kernel's internal "not supported", which some cluster file systems leak.
 pub const ENOTSUPP: i32 = 524;
 
 /// A thread at this niceness gets about a tenth of a core that an ordinary thread wants too.

@@ -69,7 +69,7 @@ pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
     let missing = |cause: &str| Error::new(ErrorKind::Os(libc::ENODEV), format!("FUSE is missing: {cause}"));
     let no_driver = "this kernel has no driver for it (root can try `modprobe fuse`)";
     let text = error.to_string();
-    // What became of a helper is known only from the message.
+    // Why a helper failed is known only from the message.
     let is_denied = [Errno::EPERM, Errno::EACCES].iter().any(|errno| text.contains(errno.desc()));
     Some(match open_device().map_err(Error::from) {
         Err(error) if error.is_absent() => {
@@ -94,7 +94,7 @@ pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
     })
 }
 
-/// Gives this process and its children a table of mounts of their own. It takes privilege, and one thread.
+/// Gives this process and its children their own mount table. The process must be privileged and have one thread.
 pub fn enter_mount_namespace() -> Result<()> {
     unshare(libc::CLONE_NEWNS)?;
     // Mounts that are made outside, as by an automounter, still show inside.

@@ -1,4 +1,4 @@
-//! Questions about paths that Linux answers in one call.
+//! Checking a whole path in one system call.
 
 use std::path::Path;
 

@@ -57,7 +57,6 @@ pub fn cores() -> u64 {
     online.ok().flatten().map_or(1, |count| count as u64)
 }
 
-/// How a child ended.
 pub struct ChildExit {
     pub status: std::process::ExitStatus,
     /// The most bytes that it had resident.

@@ -1,4 +1,4 @@
-//! The commit log: the superblock's new head, then a record for each stretch to overwrite. It is streamed
+//! The commit log: the superblock's new head, then a record for each range to overwrite. It is streamed
 //! both ways.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -10,7 +10,7 @@ use super::{
 };
 use h5fs_base::error::{Error, Result};
 
-/// Set in the length of a record that stands for zeros and has no data.
+/// Set in the length of a record that represents zeros and has no data.
 const ZEROS: u64 = 1 << 63;
 
 /// Writes a log at `offset`, taking the bytes of each change from `read`. Returns its length and checksum.
@@ -92,7 +92,7 @@ fn take<const N: usize>(log: &mut impl Read) -> Result<[u8; N]> {
     fill(log, &mut bytes).map(|()| bytes)
 }
 
-/// Reads or writes a stretch of a file in order, and keeps a checksum of what passes.
+/// Reads or writes a range of a file in order, and keeps a checksum of what passes.
 struct Stream<'a, S> {
     storage: &'a S,
     position: u64,

@@ -1,4 +1,4 @@
-//! The marker that stands in for the start of the superblock during a commit, and points to the log.
+//! The marker that replaces the start of the superblock during a commit, and points to the log.
 
 use super::superblock::{MARKED, SIGNATURE};
 use h5fs_base::error::{Error, Result};
@@ -8,7 +8,7 @@ const FORMAT_VERSION: u8 = 1;
 const TAG: &[u8; 6] = b"h5fs\0\0";
 
 pub const HEAD_LEN: u64 = 48;
-/// The first bytes of the superblock, or the marker in their place. They lie within one sector.
+/// The first bytes of the superblock, or the marker in their place. They are within one sector.
 pub type SuperblockHead = [u8; HEAD_LEN as usize];
 
 #[derive(Clone, Copy, Debug)]

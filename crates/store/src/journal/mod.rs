@@ -199,7 +199,7 @@ impl<S: Storage> Journal<S> {
         self.marked.is_some()
     }
 
-    /// Whether anything was changed after the last commit point.
+    /// Whether there are changes since the last commit point.
     pub fn has_pending(&self) -> bool {
         self.dirty
     }
@@ -270,7 +270,7 @@ fn part_below(limit: u64, offset: u64, len: usize) -> usize {
     limit.saturating_sub(offset).min(len as u64) as usize
 }
 
-/// The error after a failed fsync. It is EIO whatever fsync said, as ENOSPC would promise that making room
+/// The error after a failed fsync. It is EIO whatever fsync said, as ENOSPC would promise that freeing space
 /// helps.
 fn changes_lost(error: io::Error) -> Error {
     Error::io(format!("the changes since the last commit are lost, as fsync failed: {}", Error::from(error)))

@@ -38,7 +38,7 @@ impl Extent {
     }
 }
 
-/// A stretch of the file that the overlay replaces.
+/// A range of the file that the overlay replaces.
 pub struct Overwrite {
     pub range: Range<u64>,
     pub zeros: bool,

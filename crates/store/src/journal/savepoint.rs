@@ -10,7 +10,7 @@ const MAX_BYTES: u64 = 64 << 20;
 
 pub(super) struct JournalSavepoint {
     len: u64,
-    /// What lay at each offset before it was overwritten or cut off, oldest first.
+    /// The bytes at each offset before it was overwritten or cut off, oldest first.
     overwritten: Vec<(u64, Vec<u8>)>,
     bytes: u64,
 }
@@ -25,7 +25,7 @@ impl<S: Storage> Journal<S> {
         self.savepoint.is_some()
     }
 
-    /// Whether there is a savepoint, with most of its room left for what a further change overwrites.
+    /// Whether there is a savepoint, with most of its capacity left for what a further change overwrites.
     pub fn has_roomy_savepoint(&self) -> bool {
         self.savepoint.as_ref().is_some_and(|savepoint| savepoint.bytes <= MAX_BYTES / 16)
     }

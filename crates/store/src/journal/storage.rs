@@ -13,7 +13,7 @@ pub trait Storage: Send + Sync {
     fn resize(&self, size: u64) -> io::Result<()>;
     /// Gives disk blocks to the holes in a range. Fails with EOPNOTSUPP where the file system cannot.
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
-    /// Fails with ENOSPC if overwriting `bytes` in so many `places` takes new blocks that the disk lacks.
+    /// Fails with ENOSPC if overwriting `bytes` in so many `ranges` takes new blocks that the disk lacks.
     fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()>;
     /// Starts writing to the disk without waiting. The next `sync` reports what goes wrong.
     fn start_sync(&self);
@@ -44,7 +44,7 @@ impl Storage for File {
 
     fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
         let Some(room) = files::space_for_copy_on_write(self)? else { return Ok(()) };
-        // On a copy-on-write file system, each place may touch a partial block at both ends. No block is
+        // On a copy-on-write file system, each range may touch a partial block at both ends. No block is
         // copied twice.
         let block = room.block_size.max(1);
         let blocks = (bytes.div_ceil(block) + 2 * places).min(self.size()?.div_ceil(block));

@@ -106,7 +106,7 @@ impl Superblock {
         Ok(padding.iter().all(|byte| b"\0\r\n".contains(byte)))
     }
 
-    /// Where the bytes lie that another program has put after the HDF5 data, in a file of `size` bytes. Anything
+    /// The range of the bytes that another program has put after the HDF5 data, in a file of `size` bytes. Anything
     /// beyond them is h5fs's own, and was never committed.
     pub fn trailer(&self, size: u64, load: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<Range<u64>> {
         // The end that is claimed says nothing if a SWMR writer has the file, or if it is one of a set.

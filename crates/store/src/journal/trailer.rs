@@ -8,7 +8,7 @@ use h5fs_base::error::{Error, Result};
 
 const TAG: &[u8; 16] = b"h5fs uncommitted";
 pub(super) const SEPARATOR_LEN: u64 = 24;
-/// Each commit writes the trailer anew, so a file with a longer one is not written.
+/// Each commit rewrites the trailer, so a file with a longer one is not written.
 pub(super) const MAX_TRAILER: u64 = 64 << 20;
 
 /// It holds its own offset, so that a copy of it elsewhere means nothing.
@@ -63,7 +63,7 @@ impl<S: Storage> Journal<S> {
         self.overlay.write_zeros(self.len..self.committed_len);
     }
 
-    /// Where uncommitted bytes may start. What belongs in the separator's place waits in the overlay.
+    /// Where uncommitted bytes may start. Data for the separator's range waits in the overlay.
     pub(super) fn separator_end(&self) -> u64 {
         self.committed_len + SEPARATOR_LEN
     }

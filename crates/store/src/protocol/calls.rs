@@ -1,5 +1,5 @@
-//! Every call that a worker can be given: its arguments and its reply. A *guess* is work that
-//! is done ahead of need. It may stop early, and its failure is not an error.
+//! Every call that a worker can be given: its arguments and its reply. A *speculative* call does work before it is
+//! needed. It may stop early, and its failure is not an error.
 
 use std::ffi::OsString;
 
@@ -27,7 +27,7 @@ pub trait Call: Serialize {
 pub enum Effect {
     /// Reads metadata. It can be given to any worker, and be repeated.
     Query,
-    /// Like `Query`, but reads a dataset's values or chunks. If such a call ends a worker, all `Data` calls on that
+    /// Like `Query`, but reads a dataset's values or chunks. If such a call crashes a worker, all `Data` calls on that
     /// dataset are refused for a while.
     Data,
     Edit,
@@ -47,7 +47,7 @@ pub struct FileInfo {
     pub root: Result<Header>,
 }
 
-/// All that is quick to learn of a dataset.
+/// The properties of a dataset that are cheap to read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
     pub datatype: Datatype,
@@ -65,7 +65,7 @@ pub struct Description {
 
 impl Description {
     /// Whether asking again would give the same while its file is unchanged. A virtual dataset's shape depends on
-    /// other files, and a failure may pass.
+    /// other files, and a failure may be transient.
     pub fn is_lasting(&self) -> bool {
         self.layout != Layout::Virtual && self.space.is_ok() && self.properties.is_ok()
     }
@@ -133,14 +133,14 @@ calls! {
     Query DecodeType { encoded: EncodedType } -> Datatype;
     Query NamedType {} -> (Datatype, String);
 
-    /// A guess: sketches of as many of these objects, and of those below them, as are quickly had.
+    /// Speculative: summaries of these objects and of those below them, as many as can be read quickly.
     Query Survey { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<ObjSummary>)>;
     Query OneSketch { detail: Detail } -> ObjSummary;
 
     Query Links {} -> PackedLinks;
     Query LinkCount {} -> u64;
     Query LookUp { name: ByteBuf } -> LinkLookup;
-    /// A guess: the objects of as many of these hard links as are quickly had.
+    /// Speculative: the objects of these hard links, as many as can be read quickly.
     Query Members { names: Vec<ByteBuf>, with_descriptions: bool } -> Vec<Option<MemberInfo>>;
     Edit CreateGroup { name: ByteBuf } -> Header;
     Edit CreateNamedType { name: ByteBuf, encoded: EncodedType } -> ();
@@ -152,7 +152,7 @@ calls! {
     /// With `keep`, the link's object lives on until it is released, even if it has no other name.
     Edit Unlink { name: ByteBuf, target: Option<Address>, keep: bool } -> ();
 
-    /// The attributes, sorted by name. With `only_few` the call is a guess, and replies `None` if there are many.
+    /// The attributes, sorted by name. With `only_few` the call is speculative, and replies `None` if there are many.
     Query Attributes { only_few: bool } -> Option<Vec<KnownAttribute>>;
     Query HasAttribute { name: ByteBuf } -> bool;
     Query AttributeForm { name: ByteBuf } -> Option<(Datatype, u64)>;
@@ -181,7 +181,7 @@ calls! {
     /// The elements are the reply's payload.
     Data Read { slab: Hyperslab } -> ();
     Data ReadElements { slab: Hyperslab } -> Elements;
-    /// Sends the chunks' places as `Notice::Places`. Replies whether the list is complete.
+    /// Sends the chunks' locations as `Notice::Places`. Replies whether the list is complete.
     Data IndexChunks { grid: Grid } -> bool;
     Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkInfo>>>;
     /// Replies with the filters that the chunk skips, and its stored bytes.

@@ -23,6 +23,6 @@ pub struct Heartbeat {
     pub steps: AtomicU64,
     /// Whether the worker is waiting for a file's bytes, which may take any time.
     pub is_waiting: AtomicBool,
-    /// Whether the worker is working ahead, on something that has not been asked for.
+    /// Whether the worker is doing speculative work.
     pub is_speculating: AtomicBool,
 }

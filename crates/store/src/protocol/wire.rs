@@ -1,4 +1,4 @@
-//! What passes between the server and a worker.
+//! The messages between the server and a worker, and their framing.
 //!
 //! The server sends a [`WorkerRequest`]. The worker sends [`Notice`]s, some of which the server answers, until
 //! [`Notice::Done`]. Each travels as a *frame*: two lengths, a message in postcard's format, and a *payload* of
@@ -33,7 +33,7 @@ pub struct Rpc {
     pub call: Name,
     pub arguments: ByteBuf,
     pub file: Option<FileSpec>,
-    /// What the call is about.
+    /// The object that the call acts on.
     pub object: Address,
     /// Objects that need no longer be kept open.
     pub release: Vec<Address>,
@@ -55,9 +55,9 @@ pub struct FileSpec {
     pub driver: Option<Driver>,
     pub writable: bool,
     pub salvage: bool,
-    /// When the request was made, on a clock that counts events.
+    /// When the request was made, on a logical clock.
     pub now: u64,
-    /// What the worker has read of these disks before this time is out of date.
+    /// What the worker has read of these files before this time is out of date.
     pub not_before: u64,
 }
 
@@ -94,7 +94,7 @@ pub enum Notice {
         vfd: FileIdentity,
         len: u64,
     },
-    /// Some of a dataset's chunks.
+    /// The locations of some of a dataset's chunks.
     Places(Vec<ChunkInfo>),
     Done(Done),
     /// The worker cannot go on, for this reason.
@@ -104,9 +104,9 @@ pub enum Notice {
 #[derive(Serialize, Deserialize)]
 pub struct Done {
     pub reply: Result<ByteBuf>,
-    /// A read has met a change of one of the disks.
+    /// A read has found that one of the files has changed.
     pub is_stale: bool,
-    /// A read of one of the disks has failed, and libhdf5 may have taken that for damage.
+    /// A read of one of the files has failed, and libhdf5 may have taken that for damage.
     pub outage: Option<Error>,
     /// The worker's private memory, in bytes.
     pub resident: u64,

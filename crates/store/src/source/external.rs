@@ -92,8 +92,8 @@ impl Allow {
     }
 }
 
-/// Whether the way from `folder` to `file` leads down into a name that starts with a dot. That is where keys and
-/// tokens are kept. Hidden folders that `folder` itself lies in do not count.
+/// Whether the path from `folder` to `file` leads down into a name that starts with a dot. That is where keys and
+/// tokens are kept. Hidden folders that contain `folder` itself do not count.
 pub(super) fn is_hidden(file: &Path, folder: &Path) -> bool {
     let shared = file.iter().zip(folder).take_while(|(one, other)| one == other).count();
     file.iter().skip(shared).any(|name| name != ".." && name.as_encoded_bytes().starts_with(b"."))

@@ -32,7 +32,7 @@ impl Journalled {
         Ok((source, superblock))
     }
 
-    /// Applies `change` to the journal, unless this opening was abandoned. So what libhdf5 writes while it closes a
+    /// Applies `change` to the journal, unless this generation was abandoned. So what libhdf5 writes while it closes a
     /// file that was rolled back is dropped.
     fn change(&self, change: impl FnOnce(&mut Journal)) {
         let is_current = || !self.state.abandoned.load(Relaxed);

@@ -1,4 +1,4 @@
-//! A file of this machine that is only read. Every read is checked against the state in which it was opened.
+//! A local file that is only read. Every read is checked against the state in which it was opened.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -123,7 +123,7 @@ impl LocalFile {
         self.descriptor.get(|| self.open_again())
     }
 
-    /// Whether it lies on a FUSE mount, and does not grow.
+    /// Whether it is on a FUSE mount, and does not grow.
     pub(super) fn is_worth_streaming(&self) -> bool {
         !self.has_swmr_writer && self.file().is_ok_and(|file| platform::files::is_on_fuse(&file))
     }

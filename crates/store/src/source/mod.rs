@@ -1,8 +1,8 @@
 //! The bytes of files. All reading comes through here, libhdf5's too, so that h5fs decides which files may
 //! be opened, notices when one changes, and sends writes to the journal.
 //!
-//! A [`Source`] is one kind of storage. A [`VfdFile`] is a source with an HDF5 superblock, and [`VfdSet`] are all
-//! those behind one state of a volume. Sources for which each request is slow, which are [`remote`] objects and
+//! A [`Source`] is one kind of storage. A [`VfdFile`] is a source with an HDF5 superblock, and a [`VfdSet`] has all
+//! those of one generation of a volume. Sources for which each request is slow, which are [`remote`] objects and
 //! files on other FUSE mounts, read through [`fetch`]. A [`SourceContext`] holds the caches and connections that they share.
 
 mod context;
@@ -71,7 +71,7 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Whether each read is slow: the source has a fetcher, or relays a worker's reads to a source that has.
+    /// Whether each read is slow: the source has a fetcher, or is a worker's proxy for a source that has.
     fn is_slow(&self) -> bool {
         self.fetcher().is_some()
     }
@@ -116,16 +116,16 @@ pub trait Opener: Send + Sync {
 /// Shared by the files that were opened together.
 #[derive(Default)]
 pub struct SourceState {
-    /// A read has met a change.
+    /// A read has found that a file has changed.
     pub stale: AtomicBool,
-    /// A server, a disk or another writer has kept some bytes from being read, and that *outage* may have been kept
-    /// as a fact about the file.
+    /// A read has met an *outage*, a transient failure due to a server, a disk or another writer. Its error may
+    /// have been cached as if the file were damaged.
     has_met_outage: AtomicBool,
     /// The first outage of a local file.
     pub outage: OnceLock<Error>,
-    /// The journal now belongs to a newer opening.
+    /// The journal now belongs to a newer generation.
     abandoned: AtomicBool,
-    /// When to look at the files again though their stamps are the same, as a change may hide behind one.
+    /// When to reopen the files even if their stamps are the same, as a racy mtime may hide a change.
     expires: Mutex<Option<Instant>>,
 }
 
@@ -139,7 +139,7 @@ impl SourceState {
     }
 }
 
-/// Whether a failure to find or open a file says nothing about that file, as when a server or a mount below is gone.
+/// Whether a failure to find or open a file is transient, as when a server or a mount below is gone.
 pub fn is_passing(error: &Error) -> bool {
     use libc::{
         ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EIO, EMFILE, ENETDOWN, ENETUNREACH,

@@ -14,7 +14,7 @@ use h5fs_base::read_access::ReadAccess;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileIdentity(u64, u64);
 
-/// What changes when a file does.
+/// A file's size and times, which change when its contents do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub identity: FileIdentity,

@@ -1,6 +1,6 @@
 //! A file on another FUSE mount, such as rclone's or sshfs's.
 //!
-//! Such a mount keeps a download going for each descriptor, and starts it anew whenever a read jumps. Threads
+//! Such a mount keeps a download going for each descriptor, and restarts it whenever a read jumps. Threads
 //! that share a descriptor make it jump all the time. So each descriptor here has one thread, which reads
 //! merged ranges in order.
 
@@ -14,7 +14,7 @@ use h5fs_base::error::{Error, ErrorKind};
 use h5fs_base::sync::{Condvar, Mutex};
 
 const STREAMS: usize = 4;
-/// After this many bytes without a jump, the next stretch goes to another stream, so that they run side by side.
+/// After this many bytes without a jump, the next range goes to another stream, so that they run concurrently.
 const MAX_RUN: u64 = 16 << 20;
 /// A stream reads through a gap of up to this, which costs less than a new download.
 const MAX_SKIP: u64 = 256 << 10;
@@ -37,13 +37,13 @@ struct Stream {
     queue: VecDeque<RangeRequest>,
     /// The bytes that are queued or being read.
     backlog: u64,
-    /// The sequential range of the file that ends with the last queued delivery.
+    /// The sequential range of the file that ends with the last queued request.
     run: std::ops::Range<u64>,
     has_thread: bool,
 }
 
 impl Streamed {
-    /// `base` is where the superblock lies.
+    /// `base` is where the superblock is.
     pub fn new(file: LocalFile, base: u64, cache: &Arc<FetchCache>) -> Self {
         let file = Arc::new(file);
         let streams = Streams { file: file.clone(), streams: Mutex::default(), arrived: Condvar::new() };
@@ -136,7 +136,7 @@ impl Streams {
         }
     }
 
-    /// Waits for stream `n`'s next delivery. Returns `None` after `LINGER`, and the stream's thread must then end.
+    /// Waits for stream `n`'s next request. Returns `None` after `LINGER`, and the stream's thread must then end.
     fn next(&self, n: usize) -> Option<RangeRequest> {
         let mut streams = self.streams.lock();
         self.arrived.wait_while_for(&mut streams, |streams| streams[n].queue.is_empty(), LINGER);

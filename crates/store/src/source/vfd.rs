@@ -1,4 +1,4 @@
-//! One file as HDF5 sees it: a source of bytes, and the superblock that was found in them.
+//! One file as the virtual file driver (VFD) sees it: a source of bytes, and the superblock that was found in them.
 
 use std::fs::TryLockError;
 use std::time::SystemTime;
@@ -22,7 +22,6 @@ impl VfdFile {
         &*self.source
     }
 
-    /// The fetcher, if this disk's source is slow.
     pub fn fetcher(&self) -> Option<&Fetcher> {
         self.source.fetcher()
     }

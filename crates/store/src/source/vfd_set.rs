@@ -1,4 +1,4 @@
-//! The files behind one state of a mount. When any of them changes, that state is over.
+//! The files of one generation of a volume. When any of them changes, the set is stale.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -38,7 +38,7 @@ pub struct VfdSet {
     flushed_at: AtomicU64,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
-    /// The files of external raw storage whose stamps have been given time to settle (see `settling`).
+    /// The files of external raw storage whose stamps have been given time to settle (see `racy_mtime`).
     settled: Mutex<HashSet<FileIdentity>>,
     /// `Some` if the files are objects on a server. The first path that is opened decides whether all are URLs, or
     /// none.
@@ -55,7 +55,7 @@ struct MainFile {
     access: ReadAccess,
 }
 
-/// Where a file that `from` calls `named` is, if it lies beside it.
+/// Where a file that `from` calls `named` is, if it is beside it.
 fn beside(from: &Path, named: &Path) -> PathBuf {
     if remote::is_url(from) && remote::is_url(named) {
         return named.to_owned();
@@ -88,12 +88,12 @@ impl VfdSet {
         })
     }
 
-    /// A number that is unique to these disks within the process.
+    /// A number that is unique to this set within the process.
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    /// Whether any of the files that have been opened grows without ending this state.
+    /// Whether any of the files that have been opened grows without making the set stale.
     pub fn has_swmr_writer(&self) -> bool {
         self.has_swmr_writer.load(Relaxed)
     }
@@ -103,7 +103,6 @@ impl VfdSet {
         self.open.lock().get(&identity).cloned()
     }
 
-    /// Whether a truncated file is to be opened.
     pub fn salvages(&self) -> bool {
         self.policy.salvage
     }
@@ -136,12 +135,12 @@ impl VfdSet {
         self.objects().is_some()
     }
 
-    /// Makes sure that objects on a server were lately seen to be unchanged. Otherwise this state is stale.
+    /// Makes sure that objects on a server were lately seen to be unchanged. Otherwise the set is stale.
     pub fn confirm(&self) -> Result<()> {
         self.objects().map_or(Ok(()), RemoteObjects::confirm)
     }
 
-    /// Notes that bytes which libhdf5 asked for could not be had, and stops this thread's request.
+    /// Notes that bytes which libhdf5 asked for could not be read, and stops this thread's request.
     pub fn note_outage(&self, error: Error) -> Error {
         self.state.note_outage(error)
     }
@@ -154,7 +153,7 @@ impl VfdSet {
         }
     }
 
-    /// Whether what was learnt of the files may include a passing failure.
+    /// Whether what is cached of the files may include a transient failure.
     pub fn has_met_outage(&self) -> bool {
         self.state.has_met_outage.load(Relaxed)
     }
@@ -270,7 +269,7 @@ impl VfdSet {
         admit().map_err(|error| error.about(format_args!("external storage {}", lossy(name))))
     }
 
-    /// `named` is the path as a link gives it, which counts in place of one in a store of version control.
+    /// `named` is the path as a link gives it. For a file that git-annex or DVC keeps, that decides whether it is hidden.
     fn check(&self, reach: Allow, real: &Path, named: Option<&Path>) -> Result<()> {
         let Some(main_file) = self.main_file.get() else { return Ok(()) };
         let named = named.filter(|_| is_in_store(real));
@@ -279,7 +278,7 @@ impl VfdSet {
         reach.check(real.starts_with(&main_file.real), is_hidden)
     }
 
-    /// Notes an error as an outage if it may pass.
+    /// Notes an error as an outage if it is transient.
     fn screen(&self, error: Error) -> Error {
         if is_passing(&error) { self.note_outage(error.with_kind(ErrorKind::Io)) } else { error }
     }
@@ -298,7 +297,7 @@ impl VfdSet {
         Ok((real, stamp))
     }
 
-    /// Records what a path holds, for `have_changed`. Fails, and marks this state stale, if it held something else
+    /// Records what a path holds, for `have_changed`. Fails, and marks the set stale, if it held something else
     /// before.
     fn watch(&self, path: &Path, stamp: Option<Stamp>) -> Result<()> {
         if *self.watched.lock().entry(path.to_owned()).or_insert(stamp) == stamp {
@@ -308,7 +307,6 @@ impl VfdSet {
         Err(Error::io(format!("{} changed while it was being read", path.display())))
     }
 
-    /// Whether a read has met a change.
     pub fn is_stale(&self) -> bool {
         self.state.stale.load(Relaxed)
     }
@@ -339,12 +337,12 @@ impl VfdSet {
         only && self.open.lock().values().all(|vfd| vfd.source().release_descriptor())
     }
 
-    /// Ends this state: nothing that libhdf5 writes through it reaches the journal any more.
+    /// Ends this generation: nothing that libhdf5 writes through it reaches the journal any more.
     pub fn abandon(&self) {
         self.state.abandoned.store(true, Relaxed);
     }
 
-    /// Takes back all that has been written since the last commit, unless this state was abandoned.
+    /// Takes back all that has been written since the last commit, unless the set was abandoned.
     pub fn discard_pending(&self) {
         if let Some(vfd) = self.written.get().and_then(|&identity| self.get(identity)) {
             vfd.source().discard_pending();

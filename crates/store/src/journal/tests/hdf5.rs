@@ -7,7 +7,7 @@ use h5fs_testing::python;
 
 const STATES: &str = include_str!("states.py");
 
-/// Makes the journal hold `next`, writing only the stretches that differ.
+/// Makes the journal hold `next`, writing only the ranges that differ.
 fn replay(journal: &mut Journal<Disk>, last: &[u8], next: &[u8]) {
     const STRETCH: usize = SECTOR / 5;
     for (offset, stretch) in (0..).step_by(STRETCH).zip(next.chunks(STRETCH)) {

@@ -18,7 +18,7 @@ const SHARE_OF_CACHE: u64 = 4;
 const LIMIT: (u64, u64) = (1 << 20, 256 << 20);
 /// What an extent costs beside its bytes.
 const OVERHEAD: u64 = 256;
-/// Bytes that were fetched ahead and then lay unread for this long count as abandoned, and may be evicted.
+/// Bytes that were fetched ahead and then stayed unread for this long count as abandoned, and may be evicted.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 /// After waiting this long for a server, a request tells the scheduler, so that it can make way for others.
 const USUAL_WAIT: Duration = Duration::from_millis(250);
@@ -49,7 +49,7 @@ impl FetchCache {
         Arc::new(Self { memory, files: 0.into(), extents: Mutex::new(extents) })
     }
 
-    /// How many bytes one reader may have on their way. 0 if no slow file has been opened.
+    /// How many bytes one reader may have in flight. 0 if no slow file has been opened.
     pub fn max_ahead(&self) -> u64 {
         if self.files.load(Relaxed) == 0 { 0 } else { self.limit() / 2 }
     }
@@ -72,7 +72,7 @@ pub(super) enum FetchReason {
     Block,
     /// Bytes that a reader has announced.
     Expected,
-    /// A stretch that is being read from front to back.
+    /// A range that is being read from front to back.
     Scanned,
 }
 
@@ -240,7 +240,7 @@ impl Extents {
     }
 
     /// Drops old extents until `len` more bytes fit, and returns whether they do. Metadata keeps a quarter of the
-    /// room. Bytes that wait for their reader give way only to an urgent request.
+    /// limit. Unread bytes are evicted only for an urgent request.
     pub fn make_room(&mut self, cache: &FetchCache, len: u64, is_urgent: bool) -> bool {
         let limit = cache.limit();
         let oldest = |list: &LruCache<Key, Instant>| list.peek_lru().map(|(key, used)| (*key, *used));

@@ -1,6 +1,6 @@
 //! Reading a file for which each request is slow: an object in a bucket, or a file on another FUSE mount.
 //!
-//! A [`Fetcher`] turns reads into few requests that run side by side, and keeps what arrives. Callers that know
+//! A [`Fetcher`] turns reads into few requests that run concurrently, and keeps what arrives. Callers that know
 //! what they will read say so with [`Fetcher::expect`]. Any other small read is most likely of metadata, and
 //! brings a whole block. A [`RangeReader`] makes the requests.
 
@@ -71,7 +71,7 @@ impl RangeRequest {
 }
 
 impl Drop for RangeRequest {
-    /// Fails an unfinished extent, so that a carrier's panic leaves no reader waiting.
+    /// Fails an unfinished extent, so that a panic in a `RangeReader` leaves no reader waiting.
     fn drop(&mut self) {
         if !self.extent.has_ended() {
             self.extent.finish(&self.cache, Err(Error::io("internal error: a request was dropped")));
@@ -104,7 +104,7 @@ impl Fetcher {
         }
     }
 
-    /// How many bytes one reader may have on their way.
+    /// How many bytes one reader may have in flight.
     pub fn max_ahead(&self) -> u64 {
         self.cache.max_ahead()
     }
@@ -124,7 +124,7 @@ impl Fetcher {
         }
     }
 
-    /// Says where the superblock lies, from which the file's addresses count.
+    /// Says where the superblock is, from which the file's addresses count.
     pub fn set_base(&self, base: u64) {
         self.siblings.set_base(base);
     }
@@ -163,7 +163,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// The extents that hold `wanted`, in order. Those that were absent are now on their way.
+    /// The extents that hold `wanted`, in order. Those that were absent have now been requested.
     fn claim(&self, wanted: &Range<u64>) -> Vec<Arc<Extent>> {
         let mut kept = self.cache.extents.lock();
         let mut extents = kept.touch(self.number, wanted);

@@ -1,4 +1,4 @@
-//! Noticing reads that follow each other, and guessing how much to fetch ahead of them.
+//! Detecting sequential reads, and deciding how much to prefetch.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ struct Scan {
 }
 
 impl Scans {
-    /// Notes a read, and returns what is now worth fetching. That lies at most `most` ahead, and is often empty.
+    /// Notes a read, and returns what is now worth fetching. That is at most `most` ahead, and is often empty.
     pub fn note(&self, read: Range<u64>, most: u64) -> Range<u64> {
         let lead = |scan: &Scan| scan.length.saturating_mul(GROWTH).min(most);
         // Threads that share a scan read slightly out of order.

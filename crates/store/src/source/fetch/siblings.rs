@@ -1,7 +1,7 @@
-//! Fetching the nodes of an index side by side.
+//! Fetching the nodes of an index concurrently.
 //!
-//! The nodes of a chunk index lie scattered among the chunks, and libhdf5 reads one at a time. So the nodes
-//! that pass by are searched for their children. Once a second child of a node is read, the index is being
+//! The nodes of a chunk index are scattered among the chunks, and libhdf5 reads one at a time. So the nodes
+//! that are read are searched for their children. Once a second child of a node is read, the index is being
 //! walked, and all its later children are fetched at once. A wrong guess here only wastes a request.
 
 use std::ops::Range;

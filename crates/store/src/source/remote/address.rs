@@ -83,7 +83,7 @@ pub fn is_url(path: &Path) -> bool {
 }
 
 impl Secrets {
-    /// Whether `path` stands for a web address with a signature or a token in its query.
+    /// Whether `path` names a web address with a signature or a token in its query.
     pub fn is_signed(&self, path: &Path) -> bool {
         let url = SafeUrl::of(path).ok().and_then(|address| self.url(&address));
         url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
@@ -129,7 +129,7 @@ impl Secrets {
         Ok(self.register(root, url.path()))
     }
 
-    /// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that stands for that address.
+    /// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that names that address.
     pub(super) fn register(&mut self, root: Url, spelling: &str) -> String {
         let origin = root.origin().ascii_serialization();
         let typed = &mut self.0;

@@ -32,7 +32,7 @@ use h5fs_base::sync::Mutex;
 const EMPTY_LISTING: &str = "<Listing><Blobs/></Listing>";
 
 pub trait BucketClient: ObjectStore + PaginatedListStore {
-    /// For signing a request anew.
+    /// For signing a request again.
     fn aws_credentials(&self) -> Option<AwsCredentialProvider> {
         None
     }

@@ -1,6 +1,6 @@
-//! An answer from a server that is asked for again when it is used and has grown old.
+//! A server's answer, cached with a time to live.
 //!
-//! Nothing is asked while nobody looks, so an idle mount makes no requests. While an answer is in use it is
+//! It is renewed only when it is used, so an idle mount makes no requests. While an answer is in use it is
 //! renewed in the background, so that nobody waits.
 
 use std::panic::AssertUnwindSafe;
@@ -15,7 +15,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::sync::{Condvar, Mutex};
 
-/// How long an answer usually holds.
+/// The usual time to live.
 pub const LIFETIME: Duration = Duration::from_secs(1);
 /// If a server takes longer to confirm an answer, the old one is used. What is cached then stays readable.
 const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
@@ -32,14 +32,14 @@ struct Shared<T> {
 struct State<T> {
     known: Option<(Answer<T>, Instant)>,
     asked: Option<Instant>,
-    /// Whether the last question met an outage, so that `known` is older than it says.
+    /// Whether the last request met an outage, so that `known` is older than it says.
     is_cut_off: bool,
-    /// Whether an old answer may stand in for one that is late.
+    /// Whether an old answer may be used if the new one is late.
     outlives: bool,
 }
 
 impl<T: Clone + Send + 'static> Expiring<T> {
-    /// With `outlives`, an old answer stands in while the server is slow or away.
+    /// With `outlives`, an old answer is used while the server is slow or unreachable.
     pub fn new(outlives: bool) -> Self {
         let state = State { known: None, asked: None, is_cut_off: false, outlives };
         Self(Arc::new(Shared { state: Mutex::new(state), answered: Condvar::new() }))
@@ -60,7 +60,7 @@ impl<T: Clone + Send + 'static> Expiring<T> {
         self.0.state.lock().known.take_if(|(answer, _)| answer.as_ref().is_ok_and(is_wrong));
     }
 
-    /// Runs `ask` in the background, unless the answer is younger than `age` or on its way. `ask` gets the previous
+    /// Runs `ask` in the background, unless the answer is younger than `age` or already requested. `ask` gets the previous
     /// value, if there is one.
     pub fn renew<F>(
         &self,

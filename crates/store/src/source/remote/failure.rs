@@ -1,6 +1,6 @@
 //! Why a request failed, and trying it again.
 //!
-//! A failure is told in h5fs's own words. A server's page and a library's message may quote the request, and so
+//! A failure is reported in h5fs's own words. A server's page and a library's message may quote the request, and so
 //! its secrets.
 
 use std::fmt;
@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// No attempt starts later than this after the first failure. A second time-out comes later, and so is the last.
 const MAX_RETRY_TIME: Duration = Duration::from_secs(12);
-/// How long a 429 that names no time is waited out. It outlasts a limit by the minute.
+/// How long a 429 that names no time is waited out. It is longer than the period of a per-minute limit.
 const MAX_BLIND_WAIT: Duration = Duration::from_secs(75);
 
 /// What a request to a server gives.
@@ -188,7 +188,7 @@ impl Attempts {
     }
 }
 
-/// Repeats `attempt` for as long as its failures may pass.
+/// Repeats `attempt` for as long as its failures are transient.
 pub async fn persist<T, F: Future<Output = Answer<T>>>(mut attempt: impl FnMut() -> F) -> Answer<T> {
     let mut attempts = Attempts::new();
     loop {

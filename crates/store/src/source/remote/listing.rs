@@ -28,7 +28,7 @@ pub fn is_addressable(name: &[u8]) -> bool {
 pub struct FolderContents {
     folder: Arc<Resource>,
     entries: DirItems,
-    /// The positions whose places have lately been told what the listing says.
+    /// The positions whose resources were recently updated from the listing.
     prepared: Mutex<std::ops::Range<usize>>,
 }
 

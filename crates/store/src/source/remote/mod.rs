@@ -7,9 +7,9 @@
 //! |---|---|
 //! | `address` | URLs as paths, and the secrets that were taken out of them |
 //! | `servers` | all that one runtime keeps of the parts below |
-//! | `place` | what lies at a URL, as lately seen; `fresh` decides when to ask again |
+//! | `resource` | what is at a URL, as last seen; `expiring` decides when to ask again |
 //! | `object`, `requests` | one version of an object; the requests for its ranges |
-//! | `objects` | those behind one state of a volume, and which of them a link may lead to |
+//! | `objects` | those of one generation of a volume, and which of them a link may lead to |
 //! | `listing`, `split` | the names in a folder; where the object ends in a path that runs on through it |
 //! | `store` | what is asked of a server: `web`, `bucket` and `azure_account` do it, with `credentials` |
 //! | `index_page`, `bucket_listing` | one page of a listing, in HTML or XML |

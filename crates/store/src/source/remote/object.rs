@@ -20,7 +20,7 @@ const OTHER_SUFFIXES: [&str; 25] = [
     "npz", "parquet", "pdf", "png", "tar", "tif", "tiff", "tsv", "txt", "xml", "zip",
 ];
 
-/// What lies at a URL.
+/// What is at a URL.
 #[derive(Clone)]
 pub enum Resolved {
     Object(Arc<RemoteObject>),
@@ -110,7 +110,7 @@ impl RemoteObject {
         Ok(self.superblock.get_or_init(|| found).clone())
     }
 
-    /// Whether a folder is to show it as an HDF5 file. Each place where a large user block may end takes a request, so
+    /// Whether a folder is to show it as an HDF5 file. Each offset at which a large user block may end takes a request, so
     /// those are not searched if the name tells of another format.
     pub fn is_hdf5(&self) -> Result<bool> {
         let suffix = self.requests.address.key.rsplit_once('.').map_or("", |(_, suffix)| suffix);

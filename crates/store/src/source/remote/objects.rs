@@ -1,4 +1,4 @@
-//! The objects behind one state of a volume: the one that was named, and those beside it that it links to.
+//! The objects of one generation of a volume: the one that was named, and those beside it that it links to.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -16,7 +16,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 
-/// Up to this many objects are each confirmed as often as one alone. More take turns, so that a virtual dataset with a
+/// Up to this many objects are each confirmed as often as one alone. More are confirmed less often, so that a virtual dataset with a
 /// thousand sources makes no more requests.
 const FEW: usize = 8;
 /// The least time between two runs of `confirm`. Checking on every request would slow small reads down.
@@ -27,7 +27,7 @@ type Tried = (Arc<Resource>, Result<Arc<RemoteObject>>);
 pub struct RemoteObjects {
     servers: Arc<Servers>,
     main: SafeUrl,
-    /// Every place that was tried, and what it held. An absent object may appear later.
+    /// Every resource that was tried, and what it held. An absent object may appear later.
     watched: Mutex<HashMap<SafeUrl, Tried>>,
     looked: Mutex<Instant>,
     state: Arc<SourceState>,
@@ -111,7 +111,7 @@ impl RemoteObjects {
         self.watched.lock().entry(address).or_insert((resource, held)).1.clone()
     }
 
-    /// Makes sure that the objects were lately seen to be the same. If one was not, the state is stale.
+    /// Makes sure that the objects were lately seen to be the same. If one was not, the generation is stale.
     pub fn confirm(&self) -> Result<()> {
         if self.looked.lock().elapsed() < MIN_CHECK_INTERVAL {
             return Ok(());
@@ -141,7 +141,7 @@ impl RemoteObjects {
     }
 }
 
-/// An object as a source of bytes. Meeting another version ends the state that it was opened for.
+/// An object as a source of bytes. Finding another version makes its generation stale.
 struct Pinned {
     object: Arc<RemoteObject>,
     state: Arc<SourceState>,

@@ -21,9 +21,9 @@ const CONNECTIONS: usize = 64;
 /// A failed read is followed by others, from the kernel and from the search for its readable part. For this long
 /// after a request has used up its attempts, others get only one, or none after a time-out.
 const OUTAGE: Duration = Duration::from_secs(2);
-/// Where a request of some megabytes takes only this long, many small ones side by side are no faster.
+/// Where a request of some megabytes takes only this long, many small ones in parallel are no faster.
 const SHORT_REQUEST: Duration = Duration::from_millis(50);
-/// The bounds on the bytes in a request that serves several deliveries.
+/// The bounds on the bytes in a request that serves several ranges.
 const JOINED: (u64, u64) = (4 << 20, 32 << 20);
 /// At 133 requests a minute, each takes as long as some megabytes do. So where a server counts them, a small read brings
 /// a larger block, and many ranges are joined across wide gaps, whose bytes are thrown away.
@@ -52,7 +52,7 @@ struct Buffers(Vec<(Range<u64>, FetchBuffer)>);
 impl RangeReader for Arc<Requests> {
     fn carry(&self, requests: Vec<RangeRequest>) {
         for requests in self.join(requests) {
-            // If there are no threads, the deliveries fail as they are dropped.
+            // If there are no threads, the requests fail as they are dropped.
             let _ = self.server.transport.spawn(self.clone().deliver(requests));
         }
     }
@@ -76,7 +76,7 @@ impl Requests {
         }
     }
 
-    /// Groups the deliveries that are to share a request. None do unless the server is fast or counts requests.
+    /// Groups the ranges that are to share an HTTP request. None do unless the server is fast or counts requests.
     fn join(&self, requests: Vec<RangeRequest>) -> Vec<Vec<RangeRequest>> {
         let quick = (self.best_rate.load(Relaxed) as f64 * SHORT_REQUEST.as_secs_f64()) as u64;
         let (span, gap) = match self.server.store.is_limited() {
@@ -189,8 +189,8 @@ async fn get_pinned(
     if reply.version.comparison_key() == version.comparison_key() { Ok(reply) } else { Err(Failure::Changed) }
 }
 
-/// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
-/// an ETag, and is taken anew after each request.
+/// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It replaces
+/// an ETag, and is taken again after each request.
 pub async fn sample(server: &Origin, address: &SafeUrl, version: &Version) -> Answer<Option<u32>> {
     if !version.is_size_only() {
         return Ok(None);

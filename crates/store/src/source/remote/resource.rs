@@ -1,4 +1,4 @@
-//! What lies at a URL: an object, a folder or nothing.
+//! What is at a URL: an object, a folder or nothing.
 //!
 //! An object is found by asking for its first bytes. That saves the round trip of a HEAD request, which signed
 //! URLs refuse anyway.
@@ -48,7 +48,7 @@ pub fn is_folder(servers: &Arc<Servers>, path: &Path) -> Result<bool> {
 }
 
 impl Resource {
-    /// The place for a URL. This makes no request.
+    /// This makes no request.
     pub fn at(servers: &Arc<Servers>, path: &Path) -> Result<Arc<Self>> {
         SafeUrl::of(path).map(|address| Self::of(servers, address))
     }
@@ -183,7 +183,7 @@ async fn look_for_object(
 ) -> Answer<Arc<RemoteObject>> {
     let head = if known.is_some() { 1 } else { head };
     let mut reply = get_head(&*server.store, address, head).await?;
-    // An unsettled version may come to stand for other bytes. It no longer can once it has lasted a second.
+    // An unsettled version may be reused for other bytes, until it has lasted a second.
     for waited in 0.. {
         if !reply.is_unsettled || known.is_some_and(|known| known.is(&reply.version)) {
             break;
@@ -197,7 +197,7 @@ async fn look_for_object(
     }
     let version = reply.version.clone();
     let (mut bytes, mut rest) = (Vec::new(), 0..head);
-    // A passing failure is no error here: the bytes that did not arrive are fetched when they are read.
+    // A transient failure is no error here: the bytes that did not arrive are fetched when they are read.
     if let Err(failure) = receive(server, reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
         && !failure.may_pass()
     {

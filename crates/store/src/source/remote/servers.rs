@@ -19,9 +19,9 @@ use super::web::Web;
 use crate::source::fetch::FetchCache;
 use h5fs_base::sync::{Mutex, MutexGuard};
 
-/// Each place takes about a kilobyte.
+/// Each resource takes about a kilobyte.
 const MAX_PLACES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
-/// A listing is kept so that a request that is cancelled and run again need not start it anew.
+/// A listing is kept so that a request that is cancelled and run again need not start it again.
 const MAX_LISTINGS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 /// Background work never holds this, so that work ends when this is dropped.

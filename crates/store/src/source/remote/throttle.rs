@@ -90,7 +90,7 @@ impl Throttle {
             None => {
                 state.backoff = Duration::ZERO;
                 if let (Some(remaining), Some(reset)) = (limit_header(headers, "remaining"), reset(headers)) {
-                    // The server has not yet counted the requests that are on their way.
+                    // The server has not yet counted the requests that are in flight.
                     let own = state.quota.filter(|(_, reset)| *reset > now).map_or(u64::MAX, |(own, _)| own);
                     state.quota = now.checked_add(reset).map(|reset| (own.min(remaining as u64), reset));
                 }
@@ -126,7 +126,7 @@ pub fn wait_asked(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     seconds.or_else(|| Some(time_until(date(headers, "retry-after")?, headers))).or_else(|| reset(headers))
 }
 
-/// The time until the server starts to count anew. It may be given in seconds, or as Unix time in seconds or
+/// The time until the server resets its count. It may be given in seconds, or as Unix time in seconds or
 /// milliseconds.
 fn reset(headers: &HeaderMap) -> Option<Duration> {
     let since_epoch = match limit_header(headers, "reset")? {

@@ -61,7 +61,7 @@ pub enum ClientKind {
     /// Plain HTTP to this machine. A proxy would see its secrets.
     Loopback,
     /// For a token. In plain HTTP it goes to this machine's metadata service, which no proxy must see. In HTTPS it
-    /// goes to a public service such as AWS's STS, and so takes the usual route.
+    /// goes to a public service such as AWS's STS, and so uses the usual proxy.
     Metadata,
 }
 

@@ -1,6 +1,6 @@
 //! A web server. Its folders are the index pages that servers make for them.
 //!
-//! `object_store`'s client for HTTP is not used: it spells a URL anew, which breaks signatures, follows a
+//! `object_store`'s client for HTTP is not used: it re-encodes a URL, which breaks signatures, follows a
 //! redirect again for every range, and lists only by WebDAV.
 
 use std::num::NonZeroUsize;
@@ -62,7 +62,7 @@ struct FinalResponse {
     response: HttpResponse,
     expected: ExpectedRange,
     url: Url,
-    /// Whether the question's URL was asked with a slash at its end, first or on the way.
+    /// Whether the original URL was requested with a slash at its end, first or on the way.
     has_slash: bool,
 }
 
@@ -153,7 +153,7 @@ impl Web {
             let target = target.filter(|target| ["https", url.scheme()].contains(&target.scheme()));
             let target =
                 target.ok_or_else(|| Failure::other("the server redirects to an insecure or invalid URL"))?;
-            // Logins side by side would overwrite each other's cookies. One is made, and the others start over.
+            // Concurrent logins would overwrite each other's cookies. One is made, and the others start over.
             if login_guard.is_none() && self.login.logs_in_at(&spec.url, &target) {
                 login_guard = self.login.lock.try_lock().ok();
                 if login_guard.is_none() {

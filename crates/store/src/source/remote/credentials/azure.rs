@@ -50,7 +50,7 @@ pub fn connect(
     builder.build().map_err(|_| "the key or the shared access signature for Azure is malformed".into())
 }
 
-/// Unlike in a form, a `+` stands for itself: signatures are in Base64.
+/// Unlike in a form, a `+` is no space: signatures are in Base64.
 fn pairs(query: &str) -> Vec<(String, String)> {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let pairs = query.split('&').filter_map(|pair| pair.split_once('='));

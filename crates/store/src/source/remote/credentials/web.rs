@@ -1,6 +1,6 @@
 //! Logging in to web servers: a URL's password, a bearer token, `.netrc` and cookies.
 //!
-//! Each secret belongs to one host. It is chosen anew for every hop of a redirect, and never sent in the clear.
+//! Each secret belongs to one host. It is chosen again for every hop of a redirect, and never sent in the clear.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use h5fs_base::sync::Mutex;
 pub struct Login {
     /// The token, and the host that it is for.
     token: Option<(String, String)>,
-    /// By lower-case host. A failure to read the file is told only if a server asks for a login.
+    /// By lower-case host. A failure to read the file is reported only if a server asks for a login.
     netrc: Made<HashMap<String, Authenticator>>,
     /// By host, which keeps a cookie from its domain's other hosts. `None` if cookies are refused.
     cookies: Option<Mutex<HashMap<String, CookieStore>>>,
