@@ -35,7 +35,7 @@ struct State {
     noticed: AtomicBool,
     forecast_millis: AtomicU64,
     /// 0 for no limit.
-    allowance_millis: AtomicU64,
+    budget_millis: AtomicU64,
     /// The address of [`wait_behind`]'s blocker, or 0.
     blocker: AtomicUsize,
 }
@@ -57,7 +57,7 @@ impl Token {
 
     /// Sets a time budget: a larger [`forecast`] cancels this token.
     pub fn allow(&self, time: Duration) {
-        self.state.allowance_millis.store(millis(time), Relaxed);
+        self.state.budget_millis.store(millis(time), Relaxed);
     }
 
     /// The time estimate that cancelled this token, or zero.
@@ -184,7 +184,7 @@ impl<T> OnceCell<T> {
 pub fn forecast(time: Duration) -> Result<()> {
     CURRENT.with_borrow(|token| {
         if let Some(token) = token
-            && (1..millis(time)).contains(&token.state.allowance_millis.load(Relaxed))
+            && (1..millis(time)).contains(&token.state.budget_millis.load(Relaxed))
         {
             token.state.forecast_millis.fetch_max(millis(time), Relaxed);
             token.cancel();
@@ -290,7 +290,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_forecast_beyond_the_allowance_stops_work() {
+    fn only_a_forecast_beyond_the_budget_stops_work() {
         let token = Token::default();
         let seconds = Duration::from_secs;
         assert_eq!(token.run(|| forecast(seconds(9))), Ok(()));

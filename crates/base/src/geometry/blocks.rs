@@ -59,14 +59,15 @@ impl BlockSel {
             .saturating_sub(self.start)
             .saturating_sub(self.length - self.length.min(1))
             .div_ceil(self.stride);
-        let to = last.checked_sub(self.start).map_or(0, |reach| self.count.min(reach / self.stride + 1));
+        let to =
+            last.checked_sub(self.start).map_or(0, |distance| self.count.min(distance / self.stride + 1));
         (from..to).filter(move |&number| span.positions_in(self.block(number)).count > 0)
     }
 
     /// From the start of the first block to the end of the last.
     pub fn bounds(self) -> Range<u64> {
-        let reach = self.count.saturating_sub(1).saturating_mul(self.stride).saturating_add(self.length);
-        self.start..self.start.saturating_add(reach)
+        let distance = self.count.saturating_sub(1).saturating_mul(self.stride).saturating_add(self.length);
+        self.start..self.start.saturating_add(distance)
     }
 
     fn block(self, number: u64) -> Range<u64> {

@@ -30,8 +30,8 @@ impl Grid {
         let mut tile: Axes<u64> =
             shape.iter().zip(chunk).map(|(&extent, &side)| side.min(extent).max(1)).collect();
         for axis in (0..tile.len()).rev() {
-            let room = (elements / element_count(&tile)).max(1);
-            tile[axis] = (tile[axis] * room).min(shape[axis].max(1));
+            let factor = (elements / element_count(&tile)).max(1);
+            tile[axis] = (tile[axis] * factor).min(shape[axis].max(1));
         }
         Self::new(shape, &tile)
     }
@@ -112,15 +112,15 @@ impl Touched<'_> {
         let mut stride = 1;
         for (axis, &span) in self.slab.0.iter().enumerate().rev() {
             let (side, nth) = (self.grid.chunk[axis], n % self.counts[axis]);
-            let place = if span.step >= side { span.at(nth) / side } else { span.start / side + nth };
-            let corner = place * side;
+            let index = if span.step >= side { span.at(nth) / side } else { span.start / side + nth };
+            let corner = index * side;
             let inside = side.min(self.grid.shape[axis] - corner);
             let positions = span.positions_in(corner..corner + inside);
             let indices = span.select(positions);
             overlap.in_slab.0[axis] = positions;
             overlap.in_chunk.0[axis] = Span { start: indices.start - corner, ..indices };
             overlap.whole &= positions.count == inside;
-            overlap.number += place * stride;
+            overlap.number += index * stride;
             stride *= self.grid.counts[axis];
             n /= self.counts[axis];
         }

@@ -24,8 +24,8 @@ fn is_in_table(file: &File) -> Option<bool> {
     Some(table.lines().any(|line| {
         // As in `1: FLOCK  ADVISORY  WRITE 5936 fe:00:5309846 0 EOF`.
         let words: Vec<_> = line.split_whitespace().collect();
-        let [_, "FLOCK", _, "WRITE", process, place, ..] = words[..] else { return false };
-        let Some((device, number)) = place.rsplit_once(':') else { return false };
+        let [_, "FLOCK", _, "WRITE", process, file_id, ..] = words[..] else { return false };
+        let Some((device, number)) = file_id.rsplit_once(':') else { return false };
         number == inode && process != own && device_of(file).is_none_or(|own| own == device)
     }))
 }

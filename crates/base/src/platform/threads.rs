@@ -71,12 +71,12 @@ mod tests {
             ([&[SIGCHLD, SIGTSTP], &[], &[]], SignalState::Undisturbed),
             ([&[SIGTERM], &[SIGTERM], &[]], SignalState::Undisturbed),
         ];
-        for (signals, signal_state) in cases {
+        for (signals, expected) in cases {
             let [pending, blocked, caught] = signals.map(mask);
             let status = format!(
                 "State:\tD\nSigPnd:\t0\nShdPnd:\t{pending:x}\nSigBlk:\t{blocked:x}\nSigIgn:\t0\nSigCgt:\t{caught:x}\n"
             );
-            assert_eq!(from_status(&status), Some(signal_state), "{status}");
+            assert_eq!(from_status(&status), Some(expected), "{status}");
         }
     }
 

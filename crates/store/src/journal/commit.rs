@@ -101,16 +101,16 @@ fn prepare<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<(Marker, Sup
             Ok(storage.store(at, piece)?)
         })?;
     }
-    let (mut bytes, mut places) = (HEAD_LEN + SEPARATOR_LEN, 2);
+    let (mut bytes, mut ranges) = (HEAD_LEN + SEPARATOR_LEN, 2);
     for Overwrite { range, .. } in journal.overwrites() {
-        (bytes, places) = (bytes + (range.end - range.start), places + 1);
+        (bytes, ranges) = (bytes + (range.end - range.start), ranges + 1);
         journal.reserve(range)?;
     }
     let log_offset = journal.committed_len.max(journal.len) + SEPARATOR_LEN;
     let (log_len, log_checksum) =
         log::write(storage, log_offset, &head, journal.overwrites(), |at, out| journal.read(at, out))?;
     journal.reserve(journal.len..journal.len + SEPARATOR_LEN)?;
-    journal.overlay.vouch()?;
+    journal.overlay.verify_spill()?;
 
     if let Err(error) = storage.sync() {
         // A second fsync would succeed without writing what the first one dropped. What the overlay
@@ -120,7 +120,7 @@ fn prepare<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<(Marker, Sup
         }
         return Err(journal.alone(|journal| journal.lost.insert(changes_lost(error)).clone()));
     }
-    storage.check_space_to_overwrite(bytes, places)?;
+    storage.check_space_to_overwrite(bytes, ranges)?;
     Ok((
         Marker { offset: journal.superblock, log_offset, log_len, file_len: journal.len, log_checksum },
         head,

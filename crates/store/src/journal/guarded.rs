@@ -121,8 +121,8 @@ impl Storage for Guarded {
         self.change(|| self.file.allocate(offset, len))
     }
 
-    fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
-        self.file.check_space_to_overwrite(bytes, places)
+    fn check_space_to_overwrite(&self, bytes: u64, ranges: u64) -> io::Result<()> {
+        self.file.check_space_to_overwrite(bytes, ranges)
     }
 
     fn start_sync(&self) {

@@ -166,7 +166,7 @@ impl Overlay {
 
     /// Fails if what has been read from the spill file may differ from what was written to it. Only fsync
     /// tells that the kernel dropped pages which it could not write.
-    pub fn vouch(&self) -> Result<()> {
+    pub fn verify_spill(&self) -> Result<()> {
         if self.spill_len > 0
             && self.spill_lost.get().is_none()
             && let Err(error) = self.spill.sync()

@@ -14,7 +14,7 @@ pub trait Storage: Send + Sync {
     /// Gives disk blocks to the holes in a range. Fails with EOPNOTSUPP where the file system cannot.
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
     /// Fails with ENOSPC if overwriting `bytes` in so many `ranges` takes new blocks that the disk lacks.
-    fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()>;
+    fn check_space_to_overwrite(&self, bytes: u64, ranges: u64) -> io::Result<()>;
     /// Starts writing to the disk without waiting. The next `sync` reports what goes wrong.
     fn start_sync(&self);
     /// After an error, whatever was written since the last `sync` may be gone, even if it still reads back.
@@ -42,12 +42,12 @@ impl Storage for File {
         files::allocate(self, offset, len)
     }
 
-    fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
+    fn check_space_to_overwrite(&self, bytes: u64, ranges: u64) -> io::Result<()> {
         let Some(room) = files::space_for_copy_on_write(self)? else { return Ok(()) };
         // On a copy-on-write file system, each range may touch a partial block at both ends. No block is
         // copied twice.
         let block = room.block_size.max(1);
-        let blocks = (bytes.div_ceil(block) + 2 * places).min(self.size()?.div_ceil(block));
+        let blocks = (bytes.div_ceil(block) + 2 * ranges).min(self.size()?.div_ceil(block));
         if room.free_blocks < blocks { Err(io::Error::from_raw_os_error(libc::ENOSPC)) } else { Ok(()) }
     }
 

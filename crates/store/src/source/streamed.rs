@@ -76,7 +76,7 @@ impl Source for Streamed {
 }
 
 impl RangeReader for Arc<Streams> {
-    fn carry(&self, requests: Vec<RangeRequest>) {
+    fn submit(&self, requests: Vec<RangeRequest>) {
         requests.into_iter().for_each(|request| self.enqueue(request));
     }
 }
@@ -122,9 +122,9 @@ impl Streams {
                     self.file.read_through(file, position, &mut vec![0; gap as usize])?;
                 }
                 position = range.end;
-                let mut room = request.room()?;
-                match self.file.read_through(file, range.start, &mut room)? == room.len() {
-                    true => Ok(room),
+                let mut buffer = request.buffer()?;
+                match self.file.read_through(file, range.start, &mut buffer)? == buffer.len() {
+                    true => Ok(buffer),
                     false => Err(Error::io("the file is shorter than its file system says")),
                 }
             };

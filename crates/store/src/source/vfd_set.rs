@@ -178,7 +178,7 @@ impl VfdSet {
             return self.watch(path, Some(vfd.source().version())).map(|()| vfd);
         }
         let opened = self.check(self.policy.linked, &real, Some(path)).and_then(|()| {
-            self.open_anew(&real).map_err(|error| match error.kind() {
+            self.open_new(&real).map_err(|error| match error.kind() {
                 ErrorKind::Busy if self.main_file.get().is_some() => {
                     self.note_outage(error.about(real.display()))
                 }
@@ -191,7 +191,7 @@ impl VfdSet {
         vfd
     }
 
-    fn open_anew(&self, real: &Path) -> Result<VfdFile> {
+    fn open_new(&self, real: &Path) -> Result<VfdFile> {
         let journal = self.journal.lock().take();
         let vfd = match journal {
             Some(journal) => Journalled::open(real, journal, self.state.clone())
@@ -270,12 +270,12 @@ impl VfdSet {
     }
 
     /// `named` is the path as a link gives it. For a file that git-annex or DVC keeps, that decides whether it is hidden.
-    fn check(&self, reach: Allow, real: &Path, named: Option<&Path>) -> Result<()> {
+    fn check(&self, allow: Allow, real: &Path, named: Option<&Path>) -> Result<()> {
         let Some(main_file) = self.main_file.get() else { return Ok(()) };
         let named = named.filter(|_| is_in_store(real));
         let is_hidden =
             is_hidden(real, &main_file.real) && named.is_none_or(|path| is_hidden(path, &main_file.named));
-        reach.check(real.starts_with(&main_file.real), is_hidden)
+        allow.check(real.starts_with(&main_file.real), is_hidden)
     }
 
     /// Notes an error as an outage if it is transient.

@@ -227,9 +227,9 @@ impl Storage for Disk {
         })
     }
 
-    fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
+    fn check_space_to_overwrite(&self, bytes: u64, ranges: u64) -> io::Result<()> {
         self.call(|state, _| {
-            let needed = (bytes as usize).div_ceil(SECTOR) + 2 * places as usize;
+            let needed = (bytes as usize).div_ceil(SECTOR) + 2 * ranges as usize;
             let full = state.copy_on_write && state.free.is_some_and(|free| free < needed);
             if full { Err(io::Error::from_raw_os_error(libc::ENOSPC)) } else { Ok(()) }
         })

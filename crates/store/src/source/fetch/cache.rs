@@ -81,7 +81,7 @@ pub(super) enum FetchReason {
 pub(super) struct Extent {
     file: u64,
     pub range: Range<u64>,
-    pub purpose: FetchReason,
+    pub reason: FetchReason,
     /// How many of its wanted bytes have yet to be read.
     unread: AtomicI64,
     outcome: OnceLock<Result<FetchBuffer>>,
@@ -130,13 +130,13 @@ impl Extent {
             Some(outcome) => outcome,
             None => cancel::wait_behind(self, attempt)?,
         };
-        outcome.as_ref().map(|room| &room[..]).map_err(Clone::clone)
+        outcome.as_ref().map(|buffer| &buffer[..]).map_err(Clone::clone)
     }
 
     /// Notes that `read` was read from this extent. Once all its wanted bytes have been, it moves to `spent`, whose
     /// extents are evicted first.
     pub fn note_read(&self, cache: &FetchCache, read: &Range<u64>) {
-        let count = match self.purpose {
+        let count = match self.reason {
             FetchReason::Block => return,
             FetchReason::Scanned if read.end + BLOCK >= self.range.end => self.len(),
             _ => read.end - read.start,
@@ -208,18 +208,18 @@ impl Extents {
     }
 
     /// Adds an extent that is yet to be fetched, of which `wanted` bytes will be read. `range` must overlap no other.
-    pub fn add(&mut self, file: u64, range: Range<u64>, purpose: FetchReason, wanted: u64) -> Arc<Extent> {
+    pub fn add(&mut self, file: u64, range: Range<u64>, reason: FetchReason, wanted: u64) -> Arc<Extent> {
         let extent = Arc::new(Extent {
             file,
             range,
-            purpose,
+            reason,
             unread: (wanted as i64).into(),
             outcome: OnceLock::new(),
             waiters: Mutex::new(()),
             ended: Condvar::new(),
         });
         self.weight += extent.len() + OVERHEAD;
-        if purpose == FetchReason::Block {
+        if reason == FetchReason::Block {
             self.weight_of_blocks += extent.len() + OVERHEAD;
             self.blocks.put(extent.key(), Instant::now());
         } else {

@@ -34,7 +34,7 @@ const PART: (u64, u64) = (512 << 10, 2 << 20);
 pub trait RangeReader: Send + Sync {
     /// Starts to fetch ranges, which are in order, without waiting for them. Calls come in the order in which the bytes
     /// are needed.
-    fn carry(&self, requests: Vec<RangeRequest>);
+    fn submit(&self, requests: Vec<RangeRequest>);
 
     /// How much to fetch for a small read, where memory allows it.
     fn block(&self) -> u64 {
@@ -61,7 +61,7 @@ impl RangeRequest {
     }
 
     /// Memory for the bytes, which counts against the cache.
-    pub fn room(&self) -> Result<FetchBuffer> {
+    pub fn buffer(&self) -> Result<FetchBuffer> {
         self.cache.allocate(self.extent.len() as usize)
     }
 
@@ -111,16 +111,16 @@ impl Fetcher {
 
     /// Keeps the file's first bytes, which came with its size.
     pub fn begin_with(&self, head: &[u8]) {
-        if let Ok(mut room) = self.cache.allocate(head.len())
+        if let Ok(mut buffer) = self.cache.allocate(head.len())
             && !head.is_empty()
         {
-            room.copy_from_slice(head);
+            buffer.copy_from_slice(head);
             let len = head.len() as u64;
             let mut kept = self.cache.extents.lock();
             kept.make_room(&self.cache, len, true);
             let extent = kept.add(self.number, 0..len, FetchReason::Block, len);
             drop(kept);
-            extent.finish(&self.cache, Ok(room));
+            extent.finish(&self.cache, Ok(buffer));
         }
     }
 
@@ -138,17 +138,16 @@ impl Fetcher {
         self.start(&self.siblings.of(offset), FetchReason::Block);
         let step = self.max_ahead() as usize / 4;
         for (n, out) in out.chunks_mut(step).enumerate() {
-            self.read_stretch(offset + (n * step) as u64, out)?;
+            self.read_range(offset + (n * step) as u64, out)?;
         }
         self.siblings.learn(out, self.len);
         Ok(inside)
     }
 
-    fn read_stretch(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+    fn read_range(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let wanted = offset..offset + out.len() as u64;
         let extents = self.claim(&wanted);
-        if extents.iter().all(|extent| extent.purpose != FetchReason::Expected && extent.len() >= BLOCK_STEP)
-        {
+        if extents.iter().all(|extent| extent.reason != FetchReason::Expected && extent.len() >= BLOCK_STEP) {
             let due =
                 self.scans.note(wanted.start / BLOCK..wanted.end.div_ceil(BLOCK), self.max_ahead() / BLOCK);
             self.start(std::slice::from_ref(&(due.start * BLOCK..due.end * BLOCK)), FetchReason::Scanned);
@@ -168,7 +167,7 @@ impl Fetcher {
         let mut kept = self.cache.extents.lock();
         let mut extents = kept.touch(self.number, wanted);
         let block = self.reader.block().min(self.max_ahead() / 4).max(BLOCK);
-        let (around, purpose) = if wanted.end - wanted.start <= block {
+        let (around, reason) = if wanted.end - wanted.start <= block {
             let start = wanted.start / BLOCK_STEP * BLOCK_STEP;
             (start..(start + block).max(wanted.end).min(self.len), FetchReason::Block)
         } else {
@@ -179,10 +178,10 @@ impl Fetcher {
         let present = extents.len();
         for (range, len) in self.parts(&kept, &holes) {
             kept.make_room(&self.cache, len, true);
-            extents.push(kept.add(self.number, range, purpose, len));
+            extents.push(kept.add(self.number, range, reason, len));
         }
         drop(kept);
-        self.send_for(&extents[present..], true);
+        self.request(&extents[present..], true);
         extents.sort_by_key(|extent| extent.range.start);
         extents
     }
@@ -197,7 +196,7 @@ impl Fetcher {
         self.start(&self.siblings.headers_at(addresses), FetchReason::Block);
     }
 
-    fn start(&self, ranges: &[Range<u64>], purpose: FetchReason) {
+    fn start(&self, ranges: &[Range<u64>], reason: FetchReason) {
         let mut ranges: Vec<_> = ranges.iter().map(|range| range.start..range.end.min(self.len)).collect();
         ranges.retain(|range| !range.is_empty());
         if ranges.is_empty() {
@@ -219,17 +218,17 @@ impl Fetcher {
         let parts = self.parts(&kept, &holes);
         let add = |(range, wanted): Part| {
             let fits = kept.make_room(&self.cache, range.end - range.start, false);
-            fits.then(|| kept.add(self.number, range, purpose, wanted))
+            fits.then(|| kept.add(self.number, range, reason, wanted))
         };
         let extents: Vec<_> = parts.into_iter().map_while(add).collect();
         drop(kept);
-        self.send_for(&extents, false);
+        self.request(&extents, false);
     }
 
-    fn send_for(&self, extents: &[Arc<Extent>], is_urgent: bool) {
+    fn request(&self, extents: &[Arc<Extent>], is_urgent: bool) {
         if !extents.is_empty() {
             let request = |extent| RangeRequest { cache: self.cache.clone(), extent, is_urgent };
-            self.reader.carry(extents.iter().cloned().map(request).collect());
+            self.reader.submit(extents.iter().cloned().map(request).collect());
         }
     }
 
@@ -297,7 +296,7 @@ mod tests {
     }
 
     impl RangeReader for Recorder {
-        fn carry(&self, requests: Vec<RangeRequest>) {
+        fn submit(&self, requests: Vec<RangeRequest>) {
             for request in requests {
                 self.0.lock().push(request.range());
                 let bytes: Vec<u8> = request.range().map(byte_at).collect();

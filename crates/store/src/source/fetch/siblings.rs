@@ -58,8 +58,8 @@ impl Siblings {
     pub fn of(&self, offset: u64) -> Vec<Range<u64>> {
         let State { base, parents } = &mut *self.0.lock();
         let address = offset.wrapping_sub(*base);
-        let place = |parent: &Parent| parent.children.iter().position(|&child| child == address);
-        let found = parents.iter().enumerate().rev().find_map(|(n, parent)| Some((n, place(parent)?)));
+        let find_child = |parent: &Parent| parent.children.iter().position(|&child| child == address);
+        let found = parents.iter().enumerate().rev().find_map(|(n, parent)| Some((n, find_child(parent)?)));
         let Some((n, position)) = found else { return Vec::new() };
         let mut parent = parents.remove(n);
         let is_walked =

@@ -97,12 +97,12 @@ pub fn parse(xml: &[u8], prefix: &str) -> Answer<ListPage> {
         Document::EnumerationResults(listing) => listing.into_keys(),
     };
     let mut page = ListPage { next, ..ListPage::default() };
-    for (key, listed) in keys {
+    for (key, child) in keys {
         match key.strip_prefix(prefix).map(|rest| (rest, rest.split_once('/'))) {
             None => {}
             Some(("", _)) => page.has_marker = true,
             Some((_, Some((folder, _)))) => page.entries.push((folder.into(), Child::Folder)),
-            Some((name, None)) => page.entries.push((name.into(), listed)),
+            Some((name, None)) => page.entries.push((name.into(), child)),
         }
     }
     Ok(page)

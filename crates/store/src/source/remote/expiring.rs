@@ -35,13 +35,13 @@ struct State<T> {
     /// Whether the last request met an outage, so that `known` is older than it says.
     is_cut_off: bool,
     /// Whether an old answer may be used if the new one is late.
-    outlives: bool,
+    allows_stale: bool,
 }
 
 impl<T: Clone + Send + 'static> Expiring<T> {
-    /// With `outlives`, an old answer is used while the server is slow or unreachable.
-    pub fn new(outlives: bool) -> Self {
-        let state = State { known: None, asked: None, is_cut_off: false, outlives };
+    /// With `allows_stale`, an old answer is used while the server is slow or unreachable.
+    pub fn new(allows_stale: bool) -> Self {
+        let state = State { known: None, asked: None, is_cut_off: false, allows_stale };
         Self(Arc::new(Shared { state: Mutex::new(state), answered: Condvar::new() }))
     }
 
@@ -75,10 +75,10 @@ impl<T: Clone + Send + 'static> Expiring<T> {
         if state.asked.is_some() || state.known.as_ref().is_some_and(|(_, at)| at.elapsed() < age) {
             return Ok(());
         }
-        let question = ask(state.known.as_ref().and_then(|(answer, _)| answer.as_ref().ok().cloned()));
+        let request = ask(state.known.as_ref().and_then(|(answer, _)| answer.as_ref().ok().cloned()));
         let shared = self.0.clone();
         transport.spawn(async move {
-            let answer = AssertUnwindSafe(question).catch_unwind().await;
+            let answer = AssertUnwindSafe(request).catch_unwind().await;
             shared.take(answer.unwrap_or_else(|_| Err(Failure::other("internal error in a request"))));
         })?;
         state.asked = Some(Instant::now());
@@ -98,7 +98,7 @@ impl<T: Clone + Send + 'static> Expiring<T> {
 }
 
 fn is_outage<T>(answer: &Answer<T>) -> bool {
-    answer.as_ref().is_err_and(Failure::may_pass)
+    answer.as_ref().is_err_and(Failure::is_transient)
 }
 
 impl<T> State<T> {
@@ -106,7 +106,7 @@ impl<T> State<T> {
         let Some(asked) = self.asked else { return true };
         self.known.as_ref().is_some_and(|(answer, at)| {
             let is_late = self.is_cut_off || asked.elapsed() > MAX_CONFIRMATION;
-            !is_outage(answer) && (at.elapsed() < lifetime || (self.outlives && is_late))
+            !is_outage(answer) && (at.elapsed() < lifetime || (self.allows_stale && is_late))
         })
     }
 }
@@ -116,8 +116,8 @@ impl<T> Shared<T> {
         let mut state = self.state.lock();
         state.asked = None;
         state.is_cut_off = is_outage(&answer);
-        let stands_in = state.is_cut_off && state.outlives;
-        let old = state.known.take().map(|(old, _)| old).filter(|old| stands_in && !is_outage(old));
+        let keeps_old = state.is_cut_off && state.allows_stale;
+        let old = state.known.take().map(|(old, _)| old).filter(|old| keeps_old && !is_outage(old));
         state.known = Some((old.unwrap_or(answer), Instant::now()));
         self.answered.notify_all();
     }

@@ -87,10 +87,10 @@ impl Failure {
         if let Self::Status(refusal) = self { Some(refusal.status.as_u16()) } else { None }
     }
 
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::TimedOut | Self::Connection(_) => true,
-            Self::Credentials(failure) => failure.may_pass(),
+            Self::Credentials(failure) => failure.is_transient(),
             _ => matches!(self.status(), Some(408 | 429 | 500 | 502..)),
         }
     }
@@ -179,7 +179,7 @@ impl Attempts {
         } else {
             self.failing_since.get_or_insert_with(Instant::now).elapsed() + pause <= MAX_RETRY_TIME
         };
-        if !failure.may_pass() || self.made >= self.most || !is_due {
+        if !failure.is_transient() || self.made >= self.most || !is_due {
             return Err(failure);
         }
         log::debug!("{failure}; trying again");

@@ -80,7 +80,7 @@ pub fn parse(html: &[u8], origin: PageOrigin) -> Answer<ListPage> {
         return Err(Failure::other("the server's page for this folder is no index of its files"));
     }
     // An index may send all downloads elsewhere. Its files are still listed, and fail unless the folder gives them.
-    if is_at_folder && entries.iter().all(|(_, listed)| matches!(listed, Child::Folder)) {
+    if is_at_folder && entries.iter().all(|(_, child)| matches!(child, Child::Folder)) {
         let elsewhere = others().filter(|(target, _)| entry(folder, target).is_none());
         let names = elsewhere.filter_map(|(target, link)| link.file_name(target));
         entries.extend(names.map(|name| (name.into(), Child::Object(None))));
@@ -250,8 +250,8 @@ mod tests {
     }
 
     fn names(html: &str) -> Answer<Vec<String>> {
-        let shown = |(name, listed): (Vec<u8>, Child)| {
-            String::from_utf8(name).unwrap() + if matches!(listed, Child::Folder) { "/" } else { "" }
+        let shown = |(name, child): (Vec<u8>, Child)| {
+            String::from_utf8(name).unwrap() + if matches!(child, Child::Folder) { "/" } else { "" }
         };
         Ok(page_at("https://host/p q/", html)?.entries.into_iter().map(shown).collect())
     }

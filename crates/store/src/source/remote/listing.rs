@@ -13,7 +13,7 @@ use h5fs_base::sync::Mutex;
 
 /// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
 /// request.
-const LOOKED_AHEAD: usize = 48;
+const PREFETCHED_ENTRIES: usize = 48;
 
 /// A bucket may give pages without a name while it skips deleted keys. After this many in a row it is given up on.
 const MAX_EMPTY_PAGES: usize = 1000;
@@ -66,10 +66,10 @@ impl FolderContents {
     pub fn prepared_name(&self, n: usize) -> Option<&[u8]> {
         let mut prepared = self.prepared.lock();
         let start = if prepared.contains(&n) { prepared.end } else { n };
-        *prepared = n.saturating_sub(LOOKED_AHEAD)..(n + LOOKED_AHEAD).max(start);
-        for (name, listed) in self.entries.iter().take(prepared.end).skip(start) {
+        *prepared = n.saturating_sub(PREFETCHED_ENTRIES)..(n + PREFETCHED_ENTRIES).max(start);
+        for (name, child) in self.entries.iter().take(prepared.end).skip(start) {
             let Some(resource) = self.folder.child(name) else { continue };
-            resource.learn(listed);
+            resource.learn(child);
             resource.prepare();
         }
         self.entries.get(n).map(|(name, _)| name.as_slice())
@@ -89,7 +89,7 @@ async fn list(server: Arc<Origin>, folder: SafeUrl) -> Answer<DirItems> {
             page => page?,
         };
         let before = entries.len();
-        page.entries.into_iter().for_each(|(name, listed)| insert(&mut entries, name, listed));
+        page.entries.into_iter().for_each(|(name, child)| insert(&mut entries, name, child));
         if entries.len() > MAX_NAMES {
             return Err(Failure::Other(format!("the folder has more than {MAX_NAMES} names")));
         }
@@ -106,8 +106,8 @@ async fn list(server: Arc<Origin>, folder: SafeUrl) -> Answer<DirItems> {
     }
 }
 
-fn insert(entries: &mut BTreeMap<Vec<u8>, Child>, name: Vec<u8>, listed: Child) {
-    let listed = match (entries.remove(&name), listed) {
+fn insert(entries: &mut BTreeMap<Vec<u8>, Child>, name: Vec<u8>, child: Child) {
+    let child = match (entries.remove(&name), child) {
         (Some(Child::Folder), Child::Object(version)) | (Some(Child::Object(version)), Child::Folder) => {
             // An empty object only marks the folder, and a web server has one thing at a name.
             if version.as_ref().is_some_and(|version| version.len > 0) {
@@ -115,7 +115,7 @@ fn insert(entries: &mut BTreeMap<Vec<u8>, Child>, name: Vec<u8>, listed: Child) 
             }
             Child::Object(version)
         }
-        (_, listed) => listed,
+        (_, child) => child,
     };
-    entries.insert(name, listed);
+    entries.insert(name, child);
 }

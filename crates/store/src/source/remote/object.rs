@@ -102,8 +102,8 @@ impl RemoteObject {
             return Ok(known.clone());
         }
         if !self.starts_with_signature()? {
-            let places: Vec<_> = (13..63).map(|power| 1 << power..(1 << power) + 256).collect();
-            self.fetcher.expect(&places);
+            let ranges: Vec<_> = (13..63).map(|power| 1 << power..(1 << power) + 256).collect();
+            self.fetcher.expect(&ranges);
         }
         let found = Superblock::find_with(self.stamp.len, |offset, out| self.load(offset, out))?;
         self.fetcher.set_base(found.as_ref().map_or(0, |superblock| superblock.offset));

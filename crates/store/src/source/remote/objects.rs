@@ -131,7 +131,7 @@ impl RemoteObjects {
             let has_changed = match (now, held) {
                 (Some(Ok(Resolved::Object(now))), Ok(held)) => !Arc::ptr_eq(&now, held),
                 (Some(Ok(Resolved::Object(_))), Err(_)) | (Some(Ok(Resolved::Folder)), Ok(_)) => true,
-                (Some(Err(failure)), Ok(_)) => !failure.may_pass(),
+                (Some(Err(failure)), Ok(_)) => !failure.is_transient(),
                 _ => false,
             };
             self.state.stale.fetch_or(has_changed, Relaxed);

@@ -50,7 +50,7 @@ pub struct Requests {
 struct Buffers(Vec<(Range<u64>, FetchBuffer)>);
 
 impl RangeReader for Arc<Requests> {
-    fn carry(&self, requests: Vec<RangeRequest>) {
+    fn submit(&self, requests: Vec<RangeRequest>) {
         for requests in self.join(requests) {
             // If there are no threads, the requests fail as they are dropped.
             let _ = self.server.transport.spawn(self.clone().deliver(requests));
@@ -102,14 +102,14 @@ impl Requests {
         requests.retain(RangeRequest::is_wanted);
         let Some((first, last)) = requests.first().zip(requests.last()) else { return };
         let range = first.range().start..last.range().end;
-        let buffers: Result<_> = requests.iter().map(|it| Ok((it.range(), it.room()?))).collect();
+        let buffers: Result<_> = requests.iter().map(|it| Ok((it.range(), it.buffer()?))).collect();
         let filled = match buffers.map(Buffers) {
             Ok(mut buffers) => self.fetch(range, &mut buffers).await.map(|()| buffers),
             Err(error) => Err(error),
         };
         match filled {
             Ok(buffers) => {
-                requests.into_iter().zip(buffers.0).for_each(|(it, (_, room))| it.finish(Ok(room)))
+                requests.into_iter().zip(buffers.0).for_each(|(it, (_, buffer))| it.finish(Ok(buffer)))
             }
             Err(error) => requests.into_iter().for_each(|it| it.finish(Err(error.clone()))),
         }
@@ -123,7 +123,7 @@ impl Requests {
             Some(_) => self.persist(range, out, Attempts::at_most(1)).await,
             None => {
                 let outcome = self.persist(range, out, Attempts::new()).await;
-                let failure = outcome.clone().err().filter(Failure::may_pass);
+                let failure = outcome.clone().err().filter(Failure::is_transient);
                 *self.outage.lock() = failure.map(|failure| (failure, Instant::now()));
                 outcome
             }
@@ -170,10 +170,10 @@ impl Buffers {
     fn write(&mut self, offset: u64, bytes: &[u8]) {
         let end = offset + bytes.len() as u64;
         let first = self.0.partition_point(|(range, _)| range.end <= offset);
-        for (range, room) in self.0[first..].iter_mut().take_while(|(range, _)| range.start < end) {
+        for (range, buffer) in self.0[first..].iter_mut().take_while(|(range, _)| range.start < end) {
             let shared = offset.max(range.start)..end.min(range.end);
             let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
-            room[from(range.start)].copy_from_slice(&bytes[from(offset)]);
+            buffer[from(range.start)].copy_from_slice(&bytes[from(offset)]);
         }
     }
 }

@@ -112,7 +112,7 @@ impl Resource {
     /// How long the present answer holds.
     fn lifetime(&self) -> Duration {
         match self.found.last() {
-            Some(Err(failure)) if failure.may_pass() => LIFETIME,
+            Some(Err(failure)) if failure.is_transient() => LIFETIME,
             _ if self.server.store.is_limited() => LIMITED_LIFETIME,
             Some(Ok(Resolved::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
             _ => LIFETIME,
@@ -127,8 +127,8 @@ impl Resource {
     }
 
     /// Updates the cached answer from a folder's listing, which can save a request.
-    pub(super) fn learn(&self, listed: &Child) {
-        match (listed, self.last_object()) {
+    pub(super) fn learn(&self, child: &Child) {
+        match (child, self.last_object()) {
             (Child::Folder, _) => self.found.set(Resolved::Folder),
             (Child::Object(Some(version)), Some(known)) if known.is(version) => {
                 self.found.set(Resolved::Object(known))
@@ -168,7 +168,7 @@ async fn look(server: Arc<Origin>, address: SafeUrl, known: Option<Resolved>, he
         match persist(|| store.has_folder(&address)).await {
             Ok(true) => return Ok(Resolved::Folder),
             // A server that refuses to list has no folders.
-            Err(failure) if failure.may_pass() || failure.status().is_none() => return Err(failure),
+            Err(failure) if failure.is_transient() || failure.status().is_none() => return Err(failure),
             _ => {}
         }
     }
@@ -199,7 +199,7 @@ async fn look_for_object(
     let (mut bytes, mut rest) = (Vec::new(), 0..head);
     // A transient failure is no error here: the bytes that did not arrive are fetched when they are read.
     if let Err(failure) = receive(server, reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
-        && !failure.may_pass()
+        && !failure.is_transient()
     {
         return Err(failure);
     }

@@ -20,7 +20,7 @@ use crate::source::fetch::FetchCache;
 use h5fs_base::sync::{Mutex, MutexGuard};
 
 /// Each resource takes about a kilobyte.
-const MAX_PLACES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+const MAX_RESOURCES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// A listing is kept so that a request that is cancelled and run again need not start it again.
 const MAX_LISTINGS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
@@ -45,7 +45,7 @@ impl Servers {
             secrets: Arc::new(secrets.into()),
             login: OnceLock::new(),
             by_site: Mutex::default(),
-            resources: Mutex::new(LruCache::sparse(MAX_PLACES)),
+            resources: Mutex::new(LruCache::sparse(MAX_RESOURCES)),
             listings: Mutex::new(LruCache::sparse(MAX_LISTINGS)),
         })
     }

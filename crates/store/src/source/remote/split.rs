@@ -56,7 +56,7 @@ fn search(servers: &Arc<Servers>, whole: &SafeUrl) -> Option<(PathBuf, String)> 
             Ok(Resolved::Object(_)) => {}
             Ok(Resolved::Folder) if inside.is_empty() => return Some((source.path(), inside)),
             Ok(Resolved::Folder) => return within_key(servers, &source.child(inside.trim_end_matches('/'))),
-            Err(failure) if failure.may_pass() => return Some((source.path(), inside)),
+            Err(failure) if failure.is_transient() => return Some((source.path(), inside)),
             Err(failure) if is_absent(&failure) => {}
             Err(_) => refused = refused.or(Some((source.path(), inside))),
         }
@@ -87,7 +87,7 @@ fn within_key(servers: &Arc<Servers>, whole: &SafeUrl) -> Option<(PathBuf, Strin
     for &end in ends.iter().skip_while(|&&end| Some(end) != likely).take(2) {
         match resource(end).answer(BLOCK).ok()? {
             Ok(Resolved::Object(object)) if is_hdf5(&object) => return cut(end),
-            Err(failure) if Some(end) == likely && (failure.may_pass() || end == key.len()) => {
+            Err(failure) if Some(end) == likely && (failure.is_transient() || end == key.len()) => {
                 return cut(end);
             }
             _ => {}

@@ -101,16 +101,16 @@ impl Transport {
     }
 
     /// Sends one request, once the host's rate limit allows it. The response may have any status.
-    pub async fn send(&self, mut request: HttpRequest, route: ClientKind) -> Answer<HttpResponse> {
+    pub async fn send(&self, mut request: HttpRequest, kind: ClientKind) -> Answer<HttpResponse> {
         let uri = request.uri();
-        let route = if route == ClientKind::Usual && uri.host().is_some_and(is_loopback) {
+        let kind = if kind == ClientKind::Usual && uri.host().is_some_and(is_loopback) {
             ClientKind::Loopback
         } else {
-            route
+            kind
         };
         let is_secure = uri.scheme_str() == Some("https");
         let client =
-            self.clients[if is_secure { 3 } else { route as usize }].get_or_init(|| client(route, is_secure));
+            self.clients[if is_secure { 3 } else { kind as usize }].get_or_init(|| client(kind, is_secure));
         let (client, throttle) = (client.as_ref().map_err(Failure::clone)?, self.throttle(uri));
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         throttle.admit().await;
@@ -134,7 +134,7 @@ fn describe(request: &HttpRequest) -> String {
     format!("{} {}://{host}{path}{range}", request.method(), uri.scheme_str().unwrap_or_default())
 }
 
-fn client(route: ClientKind, is_secure: bool) -> Answer<reqwest::Client> {
+fn client(kind: ClientKind, is_secure: bool) -> Answer<reqwest::Client> {
     #[allow(
         deprecated,
         reason = "its fault is a lack of post-quantum key exchange; the other provider builds slowly"
@@ -149,7 +149,7 @@ fn client(route: ClientKind, is_secure: bool) -> Answer<reqwest::Client> {
         .read_timeout(READ_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT);
     // Loading the system's certificates takes milliseconds, and fails where there are none.
-    let builder = match route {
+    let builder = match kind {
         _ if is_secure => builder.tls_certs_merge(extra_certificates()?),
         ClientKind::Usual => builder.tls_certs_only([]),
         ClientKind::Loopback => builder.tls_certs_only([]).no_proxy(),

@@ -168,18 +168,18 @@ impl Web {
     }
 
     async fn object_at(&self, spec: &GetSpec<'_>, start: &Url) -> Answer<(Reply, Target)> {
-        let landing = self.follow(spec, start).await?;
-        if landing.folder().is_some() {
+        let last = self.follow(spec, start).await?;
+        if last.folder().is_some() {
             return Err(Failure::Folder);
         }
         let is_page_wanted = [".html", ".htm"].iter().any(|suffix| spec.url.path().ends_with(suffix));
-        if landing.is_page() && landing.url.path() != start.path() && !is_page_wanted {
+        if last.is_page() && last.url.path() != start.path() && !is_page_wanted {
             return Err(Failure::WebPage);
         }
-        let is_suspect = landing.is_page()
+        let is_suspect = last.is_page()
             && spec.range.as_ref().is_none_or(|range| range.start == 0)
             && !may_be_markup(&spec.url);
-        let FinalResponse { response, expected, url, has_slash } = landing;
+        let FinalResponse { response, expected, url, has_slash } = last;
         let was_given_slash = has_slash && url.path() == format!("{}/", start.path());
         match expected.check(response).await {
             // A folder need not have an index page.
@@ -215,7 +215,9 @@ impl Web {
             // An HDF5 file has to stay absent on a server that forbids every path with a slash at its end.
             let is_withheld = other.status() == Some(401)
                 || (other.status() == Some(403) && !has_hdf5_suffix(spec.url.path().as_ref()));
-            other.may_pass() || *other == Failure::Folder || (failure.status() == Some(404) && is_withheld)
+            other.is_transient()
+                || *other == Failure::Folder
+                || (failure.status() == Some(404) && is_withheld)
         };
         self.object_at(spec, &slashed)
             .await
@@ -232,7 +234,7 @@ impl Store for Web {
         if let Some(target) = known.as_ref().filter(|_| pin.is_some()) {
             match self.object_at(&spec, &target.url).await {
                 // The target's signature has most likely expired.
-                Err(failure) if !failure.may_pass() => {}
+                Err(failure) if !failure.is_transient() => {}
                 outcome => return outcome.map(|(reply, _)| reply),
             }
         }
@@ -250,10 +252,10 @@ impl Store for Web {
             Some(NextPage::Link(link)) => (Some(link.0), link.1),
             _ => (None, spec.with_slash()),
         };
-        let landing = self.follow(&spec, &start).await?;
-        let (is_page, was_redirected) = (landing.is_page(), landing.url.path() != start.path());
-        let folder = known.filter(|_| is_page && !was_redirected).or_else(|| landing.folder());
-        let (parts, body) = landing.expected.check(landing.response).await?.into_parts();
+        let last = self.follow(&spec, &start).await?;
+        let (is_page, was_redirected) = (last.is_page(), last.url.path() != start.path());
+        let folder = known.filter(|_| is_page && !was_redirected).or_else(|| last.folder());
+        let (parts, body) = last.expected.check(last.response).await?.into_parts();
         let folder = folder.ok_or_else(|| match is_page {
             true => Failure::WebPage,
             false => Failure::other("the server has no index page for this folder"),
@@ -261,7 +263,7 @@ impl Store for Web {
         let name = |url: &Url| url.path().trim_end_matches('/').rsplit('/').next().map(str::to_owned);
         let is_renamed = was_redirected && name(&folder) != name(&start);
         let origin = PageOrigin {
-            url: &landing.url,
+            url: &last.url,
             folder: &folder,
             headers: &parts.headers,
             was_redirected,
