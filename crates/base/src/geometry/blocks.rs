@@ -24,18 +24,15 @@ impl BlockSel {
 
     /// The same indices, if they are evenly spaced and have an end.
     pub fn as_span(self) -> Option<Span> {
-        let span = if self.count == 1 || self.stride == self.length {
-            Span::dense(self.start, self.count.checked_mul(self.length)?)
-        } else if self.length == 1 {
-            Span { start: self.start, step: self.stride, count: self.count }
-        } else {
-            return None;
-        };
-        span.count
-            .checked_mul(span.step)?
-            .checked_add(span.start)
-            .filter(|&end| end < Self::ENDLESS)
-            .map(|_| span)
+        let span =
+            Span { start: self.start, step: self.step()?, count: self.count.checked_mul(self.length)? };
+        (span.count.checked_mul(span.step)?.checked_add(span.start)? < Self::ENDLESS).then_some(span)
+    }
+
+    /// The distance between the indices, if they are evenly spaced.
+    fn step(self) -> Option<u64> {
+        let is_dense = self.count == 1 || self.stride == self.length;
+        if is_dense { Some(1) } else { (self.length == 1).then_some(self.stride) }
     }
 
     pub fn is_endless(self) -> bool {
@@ -44,11 +41,7 @@ impl BlockSel {
 
     /// For blocks without an end: the indices below `extent`, if they are evenly spaced.
     pub fn span_below(self, extent: u64) -> Option<Span> {
-        let step = match self {
-            _ if self.count == 1 || self.stride == self.length => 1,
-            Self { length: 1, stride, .. } => stride,
-            _ => return None,
-        };
+        let step = self.step()?;
         Some(Span { start: self.start, step, count: extent.saturating_sub(self.start).div_ceil(step) })
     }
 

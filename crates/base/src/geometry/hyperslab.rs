@@ -44,12 +44,8 @@ impl Span {
         let skip = shared.start.checked_sub(other.start).filter(|_| ours.count > 0)?;
         let fits =
             skip.is_multiple_of(other.step) && (ours.count == 1 || shared.step.is_multiple_of(other.step));
-        fits.then(|| {
-            (
-                ours,
-                Self { start: skip / other.step, step: (shared.step / other.step).max(1), count: ours.count },
-            )
-        })
+        let step = (shared.step / other.step).max(1);
+        fits.then_some((ours, Self { start: skip / other.step, step, count: ours.count }))
     }
 
     /// Which of this span's indices lie in `range`, as positions counted from 0.

@@ -24,10 +24,9 @@ impl Windows {
     pub fn new(shape: &[u64], tiling: &[u64], usual: u64, most: u64) -> Self {
         let total = element_count(shape).max(1);
         let (most, usual) = (most.max(1), usual.min(most).max(1));
+        let row_of = |axis: usize| element_count(&shape[axis + 1..]).max(1);
         let (row, rows, extent) = (0..shape.len())
-            .map(|axis| {
-                (element_count(&shape[axis + 1..]).max(1), tiling[axis].min(shape[axis]), shape[axis])
-            })
+            .map(|axis| (row_of(axis), tiling[axis].min(shape[axis]), shape[axis]))
             .find(|&(_, rows, _)| rows > 1)
             .unwrap_or((1, 1, total));
         let (section, band) = (row.saturating_mul(extent), row.saturating_mul(rows));

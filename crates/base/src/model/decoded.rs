@@ -28,11 +28,7 @@ impl Decoded {
             "D" => (TimeUnit::Seconds, 86_400),
             "h" => (TimeUnit::Seconds, 3600),
             "m" => (TimeUnit::Seconds, 60),
-            "s" => (TimeUnit::Seconds, 1),
-            "ms" => (TimeUnit::Milliseconds, 1),
-            "us" => (TimeUnit::Microseconds, 1),
-            "ns" => (TimeUnit::Nanoseconds, 1),
-            _ => return None,
+            _ => (TimeUnit::from_symbol(symbol.as_bytes())?, 1),
         };
         match kind {
             "<M8" => Some((Self::Instant { unit, zone: None }, factor)),

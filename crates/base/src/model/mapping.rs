@@ -33,11 +33,8 @@ impl Selection {
             Self::Nothing => "none".into(),
             Self::Within(_) => "irregular".into(),
             Self::Regular(axes) => {
-                let each = |part: fn(&BlockSel) -> u64| -> Vec<_> {
-                    axes.iter()
-                        .map(|axis| Some(part(axis)).filter(|&value| value != BlockSel::ENDLESS))
-                        .collect()
-                };
+                let finite = |value| (value != BlockSel::ENDLESS).then_some(value);
+                let each = |part: fn(&BlockSel) -> u64| axes.iter().map(part).map(finite).collect::<Vec<_>>();
                 json!({"start": each(|a| a.start), "stride": each(|a| a.stride), "count": each(|a| a.count), "block": each(|a| a.length)})
             }
         }

@@ -13,11 +13,6 @@ use nix::sys::statfs::fstatfs;
 /// Btrfs, ZFS, bcachefs, NILFS, and XFS (after `cp --reflink`).
 const COPY_ON_WRITE: [u32; 5] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434, 0x5846_5342];
 
-pub struct FsSpace {
-    pub block_size: u64,
-    pub free_blocks: u64,
-}
-
 /// Gives disk blocks to the holes in a range. Fails with EOPNOTSUPP where the file system cannot.
 pub fn allocate(file: &File, offset: u64, len: u64) -> io::Result<()> {
     let signed = |value: u64| value.try_into().map_err(|_| Errno::EFBIG);
@@ -36,11 +31,16 @@ pub fn reserve_at_end(file: &File, len: u64) {
     }
 }
 
-/// The free space on the file's disk, or `None` if overwriting takes no new blocks there.
-pub fn space_for_copy_on_write(file: &File) -> io::Result<Option<FsSpace>> {
+/// Fails with ENOSPC if overwriting `bytes` in so many `ranges` takes new blocks that the disk lacks.
+pub fn check_space_to_overwrite(file: &File, bytes: u64, ranges: u64) -> io::Result<()> {
     let disk = fstatfs(file)?;
-    let room = FsSpace { block_size: disk.block_size() as u64, free_blocks: disk.blocks_available() };
-    Ok(COPY_ON_WRITE.contains(&(disk.filesystem_type().0 as u32)).then_some(room))
+    if !COPY_ON_WRITE.contains(&(disk.filesystem_type().0 as u32)) {
+        return Ok(());
+    }
+    // Each range may touch a partial block at both ends. No block is copied twice.
+    let block = (disk.block_size() as u64).max(1);
+    let blocks = (bytes.div_ceil(block) + 2 * ranges).min(file.metadata()?.len().div_ceil(block));
+    if disk.blocks_available() < blocks { Err(Errno::ENOSPC.into()) } else { Ok(()) }
 }
 
 /// Starts writing to the disk without waiting.

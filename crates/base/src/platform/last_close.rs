@@ -45,7 +45,7 @@ impl OpeningProcess {
         if self.newest_process.is_some() && self.newest_process == newest_process() {
             return false;
         }
-        let mut later = procfs::processes()
+        let mut later = procfs::numbers_in("/proc")
             .filter(|it| !others.contains(it))
             .filter(|&it| ProcStat::of(it).is_some_and(|stat| stat.started >= self.ticks));
         // A descriptor that closes on `exec` was not meant for the child, such as a worker of a pool, that has it.

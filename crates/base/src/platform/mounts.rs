@@ -38,13 +38,8 @@ fn open_device() -> std::io::Result<File> {
 pub fn mount_directly(source: &str, point: &Path, words: &[&str]) -> Result<Option<OwnedFd>> {
     let device = open_device().map_err(|error| Error::from(error).about(DEVICE))?;
     let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
-    let mut data = format!(
-        "fd={},rootmode={:o},user_id={},group_id={}",
-        device.as_raw_fd(),
-        libc::S_IFDIR,
-        getuid(),
-        getgid()
-    );
+    let (fd, user, group) = (device.as_raw_fd(), getuid(), getgid());
+    let mut data = format!("fd={fd},rootmode={:o},user_id={user},group_id={group}", libc::S_IFDIR);
     for &word in words {
         match word {
             "rw" => {}
@@ -75,9 +70,7 @@ pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
         Err(error) if error.is_absent() => {
             missing("there is no /dev/fuse (a container gets it by --device /dev/fuse)")
         }
-        Err(error) if matches!(error.kind(), ErrorKind::Os(libc::ENODEV) | ErrorKind::Os(libc::ENXIO)) => {
-            missing(no_driver)
-        }
+        Err(error) if matches!(error.kind(), ErrorKind::Os(libc::ENODEV | libc::ENXIO)) => missing(no_driver),
         Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Refused) => Error::new(
             ErrorKind::PermissionDenied,
             format!("FUSE is forbidden: you may not open /dev/fuse ({error})"),
@@ -195,12 +188,8 @@ pub fn table() -> Vec<H5fsMount> {
 
 /// With `lazily`, even a mount that is in use leaves the table.
 pub fn unmount(point: &Path, lazily: bool) -> Result<()> {
-    let busy = || {
-        Error::new(
-            ErrorKind::Busy,
-            "it is busy: leave it and close its files first (`fuser -vm` shows who has not), or add --force",
-        )
-    };
+    let advice = "leave it and close its files first (`fuser -vm` shows who has not), or add --force";
+    let busy = || Error::new(ErrorKind::Busy, format!("it is busy: {advice}"));
     match umount2(point, if lazily { MntFlags::MNT_DETACH } else { MntFlags::empty() }) {
         Err(Errno::EPERM) => {}
         Err(Errno::EBUSY) => return Err(busy()),

@@ -31,11 +31,10 @@ pub unsafe fn close_inherited() {
         return;
     }
     // Linux before 5.9. The listing's own descriptor is closed twice, to no effect.
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let numbers: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for number in numbers.into_iter().filter(|&number| number > 2) {
+    for number in super::procfs::numbers_in("/proc/self/fd").filter(|&number| number > 2).collect::<Vec<_>>()
+    {
         // SAFETY: as above.
-        unsafe { libc::close(number) };
+        unsafe { libc::close(number as i32) };
     }
 }
 

@@ -29,7 +29,7 @@ pub fn writer_of(path: &Path) -> Option<(String, u32)> {
         link.path().read_link().is_ok_and(|target| target == path)
             && link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
     };
-    let process =
-        procfs::processes().find(|&it| it != std::process::id() && procfs::descriptors(it).any(writes))?;
+    let process = procfs::numbers_in("/proc")
+        .find(|&it| it != std::process::id() && procfs::descriptors(it).any(writes))?;
     Some((procfs::read(process, "comm")?.trim_end().to_owned(), process))
 }

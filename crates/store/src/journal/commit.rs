@@ -66,11 +66,7 @@ fn try_commit<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<()> {
         });
         finish_marked(journal)?;
     }
-    journal.alone(|journal| {
-        journal.overlay.clear();
-        journal.hide_trailer();
-        journal.savepoint = None;
-    });
+    journal.alone(Journal::clear_overlay);
     Ok(())
 }
 
@@ -96,7 +92,7 @@ fn prepare<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<(Marker, Sup
 
     let storage = &journal.storage;
     for Overwrite { range, .. } in journal.overlay.changes(journal.separator_end()..journal.len) {
-        in_pieces(range.start, range.end, |at, piece| -> Result<()> {
+        in_pieces(range, |at, piece| {
             journal.read(at, piece)?;
             Ok(storage.store(at, piece)?)
         })?;
@@ -121,10 +117,8 @@ fn prepare<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<(Marker, Sup
         return Err(journal.alone(|journal| journal.lost.insert(changes_lost(error)).clone()));
     }
     storage.check_space_to_overwrite(bytes, ranges)?;
-    Ok((
-        Marker { offset: journal.superblock, log_offset, log_len, file_len: journal.len, log_checksum },
-        head,
-    ))
+    let (offset, file_len) = (journal.superblock, journal.len);
+    Ok((Marker { offset, log_offset, log_len, file_len, log_checksum }, head))
 }
 
 fn finish_marked<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<()> {
@@ -149,12 +143,16 @@ impl<S: Storage> Journal<S> {
     /// it is finished first and becomes the last commit. If that fails, nothing is dropped.
     pub fn rollback(mut self: &mut Self) -> Result<()> {
         finish_marked(&mut self)?;
-        self.overlay.clear();
-        self.hide_trailer();
-        self.dirty = false;
-        (self.failure, self.lost, self.savepoint) = (None, None, None);
+        self.clear_overlay();
+        (self.dirty, self.failure, self.lost) = (false, None, None);
         self.forget_stored_past(self.committed_len);
         if self.touched { self.trim() } else { Ok(()) }
+    }
+
+    fn clear_overlay(&mut self) {
+        self.overlay.clear();
+        self.hide_trailer();
+        self.savepoint = None;
     }
 
     /// The changes to committed bytes and to the separator, apart from the head of the superblock.
@@ -167,7 +165,7 @@ impl<S: Storage> Journal<S> {
     fn reserve(&self, range: Range<u64>) -> Result<()> {
         match self.storage.allocate(range.start, range.end - range.start) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOSYS)) => {
-                in_pieces(range.start, range.end, |at, piece| {
+                in_pieces(range, |at, piece| {
                     self.storage.load(at, piece)?;
                     Ok(self.storage.store(at, piece)?)
                 })

@@ -12,11 +12,9 @@ use std::time::SystemTime;
 
 use parking_lot::RwLock;
 
-use super::Storage;
+use super::{Journal, Storage};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::platform::files;
-
-const OVERWRITTEN: &str = "another program has changed the file";
 
 pub struct Guarded {
     file: File,
@@ -26,6 +24,7 @@ pub struct Guarded {
     overwritten: AtomicBool,
 }
 
+#[derive(Default, PartialEq)]
 struct Expected {
     len: u64,
     /// `None` between a write and the next fsync, as on NFS the time moves when cached writes arrive. Outside
@@ -33,33 +32,32 @@ struct Expected {
     modified: Option<SystemTime>,
 }
 
-impl Guarded {
-    pub fn new(file: File) -> Result<Self> {
-        let guarded = Self {
-            // SMB servers set a file's time some while after a write, and their locks keep others out anyway.
-            trusts_time: !files::is_on_smb(&file),
-            file,
-            expected: RwLock::new(Expected { len: 0, modified: None }),
-            overwritten: false.into(),
-        };
-        *guarded.expected.write() = guarded.present()?;
-        Ok(guarded)
-    }
-
+impl Journal {
     /// Where the file is now, as it may have been renamed. Fails if it was removed or overwritten.
     pub fn locate(&self) -> Result<PathBuf> {
         // NFS renames an open file instead of removing it.
         let is_parked =
             |path: &PathBuf| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b".nfs"));
-        let path = files::path_of(&self.file)?.filter(|path| !is_parked(path));
+        let path = files::path_of(&self.storage.file)?.filter(|path| !is_parked(path));
         let path = path.ok_or_else(|| Error::io("another program has removed or replaced the file"))?;
-        self.check(&self.expected.read())?;
+        self.storage.check(&self.storage.expected.read())?;
         Ok(path)
     }
 
+    /// Gives up HDF5's lock now, as a reader may keep the journal open for a while yet.
     pub fn unlock(&self) {
         // There may be no lock, where the file system has none.
-        let _ = self.file.unlock();
+        let _ = self.storage.file.unlock();
+    }
+}
+
+impl Guarded {
+    pub fn new(file: File) -> Result<Self> {
+        // SMB servers set a file's time some while after a write, and their locks keep others out anyway.
+        let trusts_time = !files::is_on_smb(&file);
+        let guarded = Self { file, trusts_time, expected: RwLock::default(), overwritten: false.into() };
+        *guarded.expected.write() = guarded.present()?;
+        Ok(guarded)
     }
 
     fn present(&self) -> io::Result<Expected> {
@@ -69,16 +67,15 @@ impl Guarded {
 
     fn check(&self, expected: &Expected) -> io::Result<()> {
         let is_ours = match expected.modified {
-            Some(_) => {
-                self.present().map(|now| (now.len, now.modified) == (expected.len, expected.modified))?
-            }
+            Some(_) => self.present()? == *expected,
             // Unlike `fstat`, this does not make NFS send its cached writes.
             None => (&self.file).seek(SeekFrom::End(0))? == expected.len,
         };
         if !is_ours {
             self.overwritten.store(true, Relaxed);
         }
-        if self.overwritten.load(Relaxed) { Err(io::Error::other(OVERWRITTEN)) } else { Ok(()) }
+        let changed = || io::Error::other("another program has changed the file");
+        if self.overwritten.load(Relaxed) { Err(changed()) } else { Ok(()) }
     }
 
     /// Runs a change of h5fs's own, if the file is still as h5fs left it.

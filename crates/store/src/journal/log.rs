@@ -27,7 +27,7 @@ pub fn write(
         log.write_all(&range.start.to_le_bytes())?;
         log.write_all(&((range.end - range.start) | if zeros { ZEROS } else { 0 }).to_le_bytes())?;
         if !zeros {
-            in_pieces(range.start, range.end, |at, piece| -> Result<()> {
+            in_pieces(range, |at, piece| {
                 read(at, piece)?;
                 Ok(log.write_all(piece)?)
             })?;
@@ -62,7 +62,7 @@ pub fn replay(
         if start < previous_end || stop > marker.file_len || (start < head_end && stop > marker.offset) {
             return Err(damaged("a record is out of place"));
         }
-        in_pieces(start, stop, |at, piece| -> Result<()> {
+        in_pieces(start..stop, |at, piece| {
             if len & ZEROS == 0 {
                 fill(&mut log, piece)?;
             }

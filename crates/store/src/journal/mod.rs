@@ -15,11 +15,7 @@ mod superblock;
 mod tests;
 mod trailer;
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io, path::Path};
 
 pub use self::{
     commit::{commit_beside_readers, recover},
@@ -79,16 +75,6 @@ impl Journal {
         let spill = tempfile::tempfile_in(spill_folder).or_else(|_| tempfile::tempfile());
         let spill = spill.map_err(|error| Error::from(error).about("cannot make a temporary file"))?;
         Self::with_overlay(Guarded::new(file)?, Overlay::new(Box::new(spill), MEMORY_CAP))
-    }
-
-    /// Where the file is now. Fails if another program has removed or overwritten it.
-    pub fn locate(&self) -> Result<PathBuf> {
-        self.storage.locate()
-    }
-
-    /// Gives up HDF5's lock now, as a reader may keep the journal open for a while yet.
-    pub fn unlock(&self) {
-        self.storage.unlock();
     }
 }
 
@@ -199,7 +185,6 @@ impl<S: Storage> Journal<S> {
         self.marked.is_some()
     }
 
-    /// Whether there are changes since the last commit point.
     pub fn has_pending(&self) -> bool {
         self.dirty
     }

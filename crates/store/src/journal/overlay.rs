@@ -59,9 +59,8 @@ pub struct Overlay {
 
 impl Overlay {
     pub fn new(spill: Box<dyn Storage>, memory_cap: usize) -> Self {
-        let extents = BTreeMap::new();
         Self {
-            extents,
+            extents: BTreeMap::new(),
             memory: 0,
             memory_cap,
             spill,

@@ -1,6 +1,8 @@
 //! What the commit protocol needs of a file. It is a trait so that tests can cut the power.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use h5fs_base::error::Result;
 
 use h5fs_base::platform::files;
 
@@ -43,12 +45,7 @@ impl Storage for File {
     }
 
     fn check_space_to_overwrite(&self, bytes: u64, ranges: u64) -> io::Result<()> {
-        let Some(room) = files::space_for_copy_on_write(self)? else { return Ok(()) };
-        // On a copy-on-write file system, each range may touch a partial block at both ends. No block is
-        // copied twice.
-        let block = room.block_size.max(1);
-        let blocks = (bytes.div_ceil(block) + 2 * ranges).min(self.size()?.div_ceil(block));
-        if room.free_blocks < blocks { Err(io::Error::from_raw_os_error(libc::ENOSPC)) } else { Ok(()) }
+        files::check_space_to_overwrite(self, bytes, ranges)
     }
 
     fn start_sync(&self) {
@@ -63,14 +60,10 @@ impl Storage for File {
 /// The most that is held or moved in one step, so that memory does not grow with a commit.
 pub const PIECE: usize = 256 << 10;
 
-/// Calls `step` with the offset of each piece of `start..end` and a buffer of that piece's length.
+/// Calls `step` with the offset of each piece of `range` and a buffer of that piece's length.
 /// The buffer starts as zeros, and then keeps what `step` leaves in it.
-pub fn in_pieces<E>(
-    start: u64,
-    end: u64,
-    mut step: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
-) -> Result<(), E> {
-    let piece_len = |offset: u64| end.saturating_sub(offset).min(PIECE as u64) as usize;
-    let mut buffer = vec![0; piece_len(start)];
-    (start..end).step_by(PIECE).try_for_each(|offset| step(offset, &mut buffer[..piece_len(offset)]))
+pub fn in_pieces(range: Range<u64>, mut step: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<()> {
+    let piece_len = |offset: u64| range.end.saturating_sub(offset).min(PIECE as u64) as usize;
+    let mut buffer = vec![0; piece_len(range.start)];
+    range.clone().step_by(PIECE).try_for_each(|offset| step(offset, &mut buffer[..piece_len(offset)]))
 }
