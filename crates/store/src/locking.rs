@@ -38,24 +38,20 @@ impl Locking {
         if let Self::Never = self {
             return Ok(());
         }
-        let (errno, error) = match try_lock() {
+        let error = match try_lock() {
             Ok(()) => return Ok(()),
-            Err(TryLockError::WouldBlock) => (libc::EWOULDBLOCK, String::new()),
-            Err(TryLockError::Error(error)) => (error.raw_os_error().unwrap_or(libc::EIO), error.to_string()),
+            Err(error) => std::io::Error::from(error),
         };
-        match (errno, self) {
-            // SMB reports a conflict as EACCES.
-            (libc::EWOULDBLOCK | libc::EACCES, _) => {
-                Err(Error::new(ErrorKind::Busy, "it is locked by another program or mount"))
-            }
-            (_, Self::WhereSupported) if UNSUPPORTED.contains(&errno) => {
-                log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
-                Ok(())
-            }
-            _ => Err(Error::new(
-                ErrorKind::from_errno(errno),
-                format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks"),
-            )),
+        let errno = error.raw_os_error().unwrap_or(libc::EIO);
+        // SMB reports a conflict as EACCES.
+        if error.kind() == std::io::ErrorKind::WouldBlock || errno == libc::EACCES {
+            return Err(Error::new(ErrorKind::Busy, "it is locked by another program or mount"));
         }
+        if matches!(self, Self::WhereSupported) && UNSUPPORTED.contains(&errno) {
+            log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
+            return Ok(());
+        }
+        let cause = format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks");
+        Err(Error::new(ErrorKind::from_errno(errno), cause))
     }
 }

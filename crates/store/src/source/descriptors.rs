@@ -24,7 +24,6 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// A worker gives no `budget`, as it cannot reopen a file by its path.
     pub fn new(file: File, budget: Option<Arc<Descriptors>>) -> Arc<Self> {
         let descriptor =
             Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into(), budget });

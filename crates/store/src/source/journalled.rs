@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
-use super::{Source, SourceState, Stamp};
+use super::{Source, SourceState, Stamp, VfdFile};
 use crate::journal::{Journal, Superblock};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
@@ -21,15 +21,11 @@ pub(super) struct Journalled {
 }
 
 impl Journalled {
-    pub fn open(
-        path: &Path,
-        journal: SharedJournal,
-        state: Arc<SourceState>,
-    ) -> Result<(Self, Option<Superblock>)> {
+    pub fn open(path: &Path, journal: SharedJournal, state: Arc<SourceState>) -> Result<VfdFile> {
         let source = Self { journal, stamp: path.metadata()?.into(), state };
         let superblock =
             Superblock::find_with(source.len(), |offset, out| source.read(offset, out).map(drop))?;
-        Ok((source, superblock))
+        Ok(VfdFile::new(source, superblock))
     }
 
     /// Applies `change` to the journal, unless this generation was abandoned. So what libhdf5 writes while it closes a

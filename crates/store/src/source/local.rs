@@ -4,11 +4,10 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::descriptors::{Descriptor, Descriptors};
+use super::descriptors::Descriptor;
 use super::{Source, SourceState, Stamp};
 use crate::journal::Superblock;
 use crate::locking;
@@ -67,17 +66,13 @@ impl LocalFile {
     pub(super) fn open(
         path: &Path,
         peek: bool,
-        budget: Arc<Descriptors>,
         state: Arc<SourceState>,
     ) -> Result<(Self, Option<Superblock>)> {
         let file = open(path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(Error::invalid(if metadata.is_dir() {
-                "is a directory"
-            } else {
-                "is not a regular file"
-            }));
+            let cause = if metadata.is_dir() { "is a directory" } else { "is not a regular file" };
+            return Err(Error::invalid(cause));
         }
         let stamp = Stamp::from(metadata);
         let wait = stamp.unsettled_for();
@@ -91,13 +86,10 @@ impl LocalFile {
         if let Some(superblock) = superblock.as_ref().filter(|_| !peek) {
             check_no_writer(path, &file, superblock)?;
         }
-        Ok((
-            Self::new(path, Descriptor::new(file, Some(budget)), stamp, superblock.as_ref(), state),
-            superblock,
-        ))
+        Ok((Self::adopt(path, file, stamp, superblock.as_ref(), state), superblock))
     }
 
-    /// A file that another process has opened, when it had this stamp and superblock.
+    /// An open file, perhaps from another process, that had this stamp and superblock when it was opened.
     pub fn adopt(
         path: &Path,
         file: File,
@@ -105,16 +97,7 @@ impl LocalFile {
         superblock: Option<&Superblock>,
         state: Arc<SourceState>,
     ) -> Self {
-        Self::new(path, Descriptor::new(file, None), stamp, superblock, state)
-    }
-
-    fn new(
-        path: &Path,
-        descriptor: Arc<Descriptor>,
-        stamp: Stamp,
-        superblock: Option<&Superblock>,
-        state: Arc<SourceState>,
-    ) -> Self {
+        let descriptor = Descriptor::new(file, state.descriptors.clone());
         let has_swmr_writer = is_swmr(superblock);
         Self { path: path.to_owned(), descriptor, stamp, has_swmr_writer, state, locked: OnceLock::new() }
     }
@@ -133,7 +116,7 @@ impl LocalFile {
         match open(&self.path).and_then(|file| Ok((Stamp::from(file.metadata()?), file))) {
             Ok((now, file)) if now.identity == self.stamp.identity => Ok(file),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.failure(error)),
-            _ => Err(self.changed()),
+            _ => Err(self.state.note_change(&self.path)),
         }
     }
 
@@ -163,12 +146,7 @@ impl LocalFile {
             || (self.has_swmr_writer
                 && now.len >= self.stamp.len
                 && is_swmr(Superblock::find(file).map_err(|error| self.failure(error))?.as_ref()));
-        if holds { Ok(()) } else { Err(self.changed()) }
-    }
-
-    fn changed(&self) -> Error {
-        self.state.stale.store(true, Relaxed);
-        Error::io(format!("{} changed while it was being read", self.path.display()))
+        if holds { Ok(()) } else { Err(self.state.note_change(&self.path)) }
     }
 
     fn failure(&self, error: impl Into<Error>) -> Error {
@@ -177,21 +155,14 @@ impl LocalFile {
 
     /// For an error from a read on another thread: stops this thread's request too, if that was an outage.
     pub(super) fn pass_on(&self, error: Error) -> Error {
-        if self.state.outage.get().is_some() && error.kind() == ErrorKind::Io {
-            self.state.note_outage(error)
-        } else {
-            error
-        }
+        let is_outage = self.state.outage.get().is_some() && error.kind() == ErrorKind::Io;
+        if is_outage { self.state.note_outage(error) } else { error }
     }
 }
 
 impl Source for LocalFile {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
         self.read_through(&*self.file()?, offset, out)
-    }
-
-    fn len(&self) -> u64 {
-        self.stamp.len
     }
 
     fn present_len(&self) -> u64 {

@@ -57,7 +57,9 @@ pub trait Source: Send + Sync {
     /// Fails if the file is no longer this version.
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize>;
 
-    fn len(&self) -> u64;
+    fn len(&self) -> u64 {
+        self.version().len
+    }
 
     /// As [`len`](Self::len), with what a SWMR writer has added since the file was opened.
     fn present_len(&self) -> u64 {
@@ -127,9 +129,17 @@ pub struct SourceState {
     abandoned: AtomicBool,
     /// When to reopen the files even if their stamps are the same, as a racy mtime may hide a change.
     expires: Mutex<Option<Instant>>,
+    /// `None` in a worker, which cannot reopen a file by its path.
+    descriptors: Option<Arc<descriptors::Descriptors>>,
 }
 
 impl SourceState {
+    /// Marks the files as stale, and returns the error for the read that has found the change.
+    fn note_change(&self, path: &Path) -> Error {
+        self.stale.store(true, Relaxed);
+        Error::io(format!("{} changed while it was being read", path.display()))
+    }
+
     /// Stops the request that has met this failure, so that nothing takes it for damage. Returns the error.
     fn note_outage(&self, error: Error) -> Error {
         self.has_met_outage.store(true, Relaxed);
@@ -141,13 +151,9 @@ impl SourceState {
 
 /// Whether a failure to find or open a file is transient, as when a server or a mount below is gone.
 pub fn is_passing(error: &Error) -> bool {
-    use libc::{
-        ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EIO, EMFILE, ENETDOWN, ENETUNREACH,
-        ENFILE, ENOMEM, ENOTCONN, EREMOTEIO, ESHUTDOWN, ESTALE, ETIMEDOUT,
-    };
+    use nix::errno::Errno::{self, *};
     let of_storage = [EIO, EREMOTEIO, ESTALE, ESHUTDOWN, ENOTCONN, ETIMEDOUT];
     let of_network = [ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH];
-    [&of_storage[..], &of_network, &[EMFILE, ENFILE, ENOMEM]]
-        .iter()
-        .any(|all| all.contains(&error.kind().errno()))
+    let errno = Errno::from_raw(error.kind().errno());
+    of_storage.contains(&errno) || of_network.contains(&errno) || [EMFILE, ENFILE, ENOMEM].contains(&errno)
 }

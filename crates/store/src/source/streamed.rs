@@ -62,10 +62,6 @@ impl Source for Streamed {
         Some(&self.fetcher)
     }
 
-    fn len(&self) -> u64 {
-        self.file.len()
-    }
-
     fn version(&self) -> Stamp {
         self.file.version()
     }

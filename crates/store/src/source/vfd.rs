@@ -50,7 +50,6 @@ impl VfdFile {
         self.source.len()
     }
 
-    /// Takes HDF5's shared lock, until this is closed.
     pub fn lock_shared(&self) -> std::result::Result<(), TryLockError> {
         self.source.lock_shared()
     }

@@ -33,8 +33,6 @@ pub struct VfdSet {
     /// All that have been opened. Only some have a descriptor at any time.
     open: Mutex<HashMap<FileIdentity, Arc<VfdFile>>>,
     has_swmr_writer: AtomicBool,
-    /// The file that has the journal.
-    written: OnceLock<FileIdentity>,
     flushed_at: AtomicU64,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
@@ -79,12 +77,14 @@ impl VfdSet {
             journal: Mutex::new(journal),
             open: Mutex::default(),
             has_swmr_writer: false.into(),
-            written: OnceLock::new(),
             flushed_at: 0.into(),
             watched: Mutex::default(),
             settled: Mutex::default(),
             objects: OnceLock::new(),
-            state: Arc::default(),
+            state: Arc::new(SourceState {
+                descriptors: Some(context.descriptors.clone()),
+                ..Default::default()
+            }),
         })
     }
 
@@ -194,24 +194,18 @@ impl VfdSet {
     fn open_new(&self, real: &Path) -> Result<VfdFile> {
         let journal = self.journal.lock().take();
         let vfd = match journal {
-            Some(journal) => Journalled::open(real, journal, self.state.clone())
-                .map(|(source, superblock)| VfdFile::new(source, superblock)),
-            None => self.open_local(real),
-        }?;
-        if vfd.is_written() {
-            self.written.get_or_init(|| vfd.identity());
-        }
+            Some(journal) => Journalled::open(real, journal, self.state.clone())?,
+            None => self.open_local(real)?,
+        };
         self.has_swmr_writer.fetch_or(vfd.has_swmr_writer(), Relaxed);
         Ok(vfd)
     }
 
     fn open_local(&self, real: &Path) -> Result<VfdFile> {
-        let SourceContext { descriptors, fetched, .. } = &*self.context;
-        let (file, superblock) =
-            LocalFile::open(real, self.policy.peek, descriptors.clone(), self.state.clone())?;
+        let (file, superblock) = LocalFile::open(real, self.policy.peek, self.state.clone())?;
         let base = superblock.as_ref().map_or(0, |it| it.offset);
         Ok(match file.is_worth_streaming() {
-            true => VfdFile::new(Streamed::new(file, base, fetched), superblock),
+            true => VfdFile::new(Streamed::new(file, base, &self.context.fetched), superblock),
             false => VfdFile::new(file, superblock),
         })
     }
@@ -251,10 +245,8 @@ impl VfdSet {
     pub fn admit_raw(&self, from: &Path, name: &[u8]) -> Result<Stamp> {
         let admit = || {
             if self.are_remote() {
-                return Err(Error::new(
-                    ErrorKind::PermissionDenied,
-                    "libhdf5 would read it from this machine, not from the server",
-                ));
+                let cause = "libhdf5 would read it from this machine, not from the server";
+                return Err(Error::new(ErrorKind::PermissionDenied, cause));
             }
             let path = from.parent().unwrap_or(from).join(OsStr::from_bytes(name));
             let (real, stamp) = self.find(&path)?;
@@ -300,11 +292,8 @@ impl VfdSet {
     /// Records what a path holds, for `have_changed`. Fails, and marks the set stale, if it held something else
     /// before.
     fn watch(&self, path: &Path, stamp: Option<Stamp>) -> Result<()> {
-        if *self.watched.lock().entry(path.to_owned()).or_insert(stamp) == stamp {
-            return Ok(());
-        }
-        self.set_stale();
-        Err(Error::io(format!("{} changed while it was being read", path.display())))
+        let first = *self.watched.lock().entry(path.to_owned()).or_insert(stamp);
+        if first == stamp { Ok(()) } else { Err(self.state.note_change(path)) }
     }
 
     pub fn is_stale(&self) -> bool {
@@ -344,7 +333,8 @@ impl VfdSet {
 
     /// Takes back all that has been written since the last commit, unless the set was abandoned.
     pub fn discard_pending(&self) {
-        if let Some(vfd) = self.written.get().and_then(|&identity| self.get(identity)) {
+        let written = self.open.lock().values().find(|vfd| vfd.is_written()).cloned();
+        if let Some(vfd) = written {
             vfd.source().discard_pending();
         }
     }

@@ -118,10 +118,7 @@ impl Extent {
 
     pub fn wait(&self) -> Result<&[u8]> {
         let attempt = |time| {
-            let mut waiters = self.waiters.lock();
-            if !self.has_ended() {
-                self.ended.wait_for(&mut waiters, time);
-            }
+            self.ended.wait_while_for(&mut self.waiters.lock(), |()| !self.has_ended(), time);
             self.outcome.get()
         };
         let since = Instant::now();
@@ -167,15 +164,11 @@ impl Extents {
         self.all.get(&extent.key()).is_some_and(|held| std::ptr::eq(&**held, extent))
     }
 
-    fn overlapping(&self, file: u64, range: &Range<u64>) -> impl Iterator<Item = &Arc<Extent>> + use<'_> {
+    pub fn overlapping(&self, file: u64, range: &Range<u64>) -> impl Iterator<Item = &Arc<Extent>> + use<'_> {
         let start = range.start;
         let before = self.all.range((file, 0)..(file, start)).next_back();
         let within = self.all.range((file, start)..(file, range.end));
-        before
-            .filter(|(_, extent)| extent.range.end > start)
-            .into_iter()
-            .chain(within)
-            .map(|(_, extent)| extent)
+        before.into_iter().chain(within).map(|(_, extent)| extent).filter(move |it| it.range.end > start)
     }
 
     /// The extents that hold any of `range`, which now count as just used.
@@ -189,10 +182,6 @@ impl Extents {
             }
         }
         extents
-    }
-
-    pub fn lacks(&self, file: u64, range: &Range<u64>) -> bool {
-        self.overlapping(file, range).next().is_none()
     }
 
     /// The parts of `range` that no extent holds.

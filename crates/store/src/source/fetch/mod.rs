@@ -126,7 +126,7 @@ impl Fetcher {
 
     /// Says where the superblock is, from which the file's addresses count.
     pub fn set_base(&self, base: u64) {
-        self.siblings.set_base(base);
+        self.siblings.base.store(base, Relaxed);
     }
 
     /// As [`Source::read`](super::Source::read). A read that is cancelled leaves its requests running, so
@@ -193,7 +193,7 @@ impl Fetcher {
 
     /// As [`expect`](Self::expect), for the headers of the objects at these HDF5 addresses.
     pub fn expect_metadata(&self, addresses: impl Iterator<Item = u64>) {
-        self.start(&self.siblings.headers_at(addresses), FetchReason::Block);
+        self.start(&self.siblings.ranges(addresses, siblings::SMALL_NODE), FetchReason::Block);
     }
 
     fn start(&self, ranges: &[Range<u64>], reason: FetchReason) {
@@ -243,7 +243,7 @@ impl Fetcher {
                 Some((last, wanted))
                     if hole.start - last.end <= MAX_GAP
                         && hole.end - last.start <= size
-                        && kept.lacks(self.number, &(last.end..hole.start)) =>
+                        && kept.overlapping(self.number, &(last.end..hole.start)).next().is_none() =>
                 {
                     last.end = hole.end;
                     *wanted += len;

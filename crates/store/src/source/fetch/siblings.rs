@@ -5,12 +5,13 @@
 //! walked, and all its later children are fetched at once. A wrong guess here only wastes a request.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::source::global_heap::number;
 use h5fs_base::sync::Mutex;
 
 /// Holds a group's B-tree node or symbol table node, and most object headers.
-const SMALL_NODE: u64 = 4 << 10;
+pub(super) const SMALL_NODE: u64 = 4 << 10;
 /// Holds a data block of an extensible array with up to some hundred thousand chunks.
 const ARRAY_BLOCK: u64 = 15 << 10;
 /// A version 1 B-tree node has this many bytes before its first key, and for chunks nearly always room for
@@ -25,13 +26,10 @@ const FEW_CHILDREN: usize = 16;
 const MAX_PARENTS: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Siblings(Mutex<State>);
-
-#[derive(Default)]
-struct State {
+pub(super) struct Siblings {
     /// Addresses count from the superblock.
-    base: u64,
-    parents: Vec<Parent>,
+    pub base: AtomicU64,
+    parents: Mutex<Vec<Parent>>,
 }
 
 struct Parent {
@@ -41,23 +39,16 @@ struct Parent {
 }
 
 impl Siblings {
-    pub fn set_base(&self, base: u64) {
-        self.0.lock().base = base;
-    }
-
-    /// What to fetch for the object headers at these addresses.
-    pub fn headers_at(&self, addresses: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
-        let base = self.0.lock().base;
-        addresses
-            .map(|address| address.saturating_add(base))
-            .map(|at| at..at.saturating_add(SMALL_NODE))
-            .collect()
+    /// The `len` bytes at each of these addresses, as ranges of the file.
+    pub fn ranges(&self, addresses: impl Iterator<Item = u64>, len: u64) -> Vec<Range<u64>> {
+        let base = self.base.load(Relaxed);
+        addresses.map(|address| address.saturating_add(base)).map(|at| at..at.saturating_add(len)).collect()
     }
 
     /// What to fetch now that `offset` is about to be read.
     pub fn of(&self, offset: u64) -> Vec<Range<u64>> {
-        let State { base, parents } = &mut *self.0.lock();
-        let address = offset.wrapping_sub(*base);
+        let mut parents = self.parents.lock();
+        let address = offset.wrapping_sub(self.base.load(Relaxed));
         let find_child = |parent: &Parent| parent.children.iter().position(|&child| child == address);
         let found = parents.iter().enumerate().rev().find_map(|(n, parent)| Some((n, find_child(parent)?)));
         let Some((n, position)) = found else { return Vec::new() };
@@ -65,8 +56,7 @@ impl Siblings {
         let is_walked =
             *parent.first_read.get_or_insert(position) != position || parent.children.len() <= FEW_CHILDREN;
         let due = &parent.children[position..if is_walked { parent.children.len() } else { position + 1 }];
-        let starts = due.iter().map(|child| child.saturating_add(*base));
-        let ranges = starts.map(|start| start..start.saturating_add(parent.child_len)).collect();
+        let ranges = self.ranges(due.iter().copied(), parent.child_len);
         if !is_walked {
             parents.push(parent);
         }
@@ -81,7 +71,7 @@ impl Siblings {
             _ => None,
         };
         let Some((children, child_len)) = found else { return };
-        let parents = &mut self.0.lock().parents;
+        let mut parents = self.parents.lock();
         if parents.iter().all(|parent| parent.children != children) {
             if parents.len() == MAX_PARENTS {
                 parents.remove(0);

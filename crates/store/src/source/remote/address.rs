@@ -133,13 +133,10 @@ impl Secrets {
     pub(super) fn register(&mut self, root: Url, spelling: &str) -> String {
         let origin = root.origin().ascii_serialization();
         let typed = &mut self.0;
-        let mut name = origin.clone();
-        for number in 2.. {
-            if typed.get(&name).is_none_or(|site| site.root == root) {
-                break;
-            }
-            name = format!("{origin}#{number}");
-        }
+        let mut names =
+            std::iter::once(origin.clone()).chain((2..).map(|number| format!("{origin}#{number}")));
+        let fits = |name: &String| typed.get(name).is_none_or(|site| site.root == root);
+        let name = names.find(fits).unwrap_or_default();
         let rank = typed.len();
         let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy();

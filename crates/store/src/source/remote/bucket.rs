@@ -18,9 +18,9 @@ use object_store::{ClientOptions, Extensions, GetOptions, ObjectMeta, ObjectStor
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::address::SafeUrl;
+use super::address::{SafeUrl, Scheme};
 use super::bucket_listing;
-use super::credentials::{self, Credentials, IN_THE_CLEAR};
+use super::credentials::{self, Credentials, IN_THE_CLEAR, Made, aws, azure, google};
 use super::failure::{Answer, Failure};
 use super::headers::{content_range, text};
 use super::response::{ExpectedRange, read_body, refusal};
@@ -68,17 +68,19 @@ impl Bucket {
         Self { transport, credentials, state: Mutex::default(), account }
     }
 
-    fn client(&self, address: &SafeUrl) -> Answer<Arc<dyn BucketClient>> {
+    /// Builds the client if there is none, without a request.
+    fn client(&self, address: &SafeUrl) -> Made<Arc<dyn BucketClient>> {
         let State { client, region } = &mut *self.state.lock();
-        match client {
-            Some(client) => Ok(client.clone()),
-            None => {
-                let (account, connector) = (self.account.as_ref(), Connector(self.transport.clone()));
-                let made =
-                    credentials::connect(address, region.as_deref(), account, self.credentials, connector);
-                Ok(client.insert(made.map_err(Failure::Other)?).clone())
+        let (name, connector) = (address.bucket(), Connector(self.transport.clone()));
+        let made: Arc<dyn BucketClient> = match (&*client, address.scheme()) {
+            (Some(client), _) => client.clone(),
+            (_, Scheme::Google) => Arc::new(google::connect(name, self.credentials, connector)?),
+            (_, Scheme::Azure) => {
+                Arc::new(azure::connect(name, self.account.as_ref(), self.credentials, connector)?)
             }
-        }
+            _ => Arc::new(aws::connect(name, region.as_deref(), self.credentials, connector)?),
+        };
+        Ok(client.insert(made).clone())
     }
 
     /// Makes a request, and once more with a new client if the region was wrong or the credentials have expired.
@@ -86,7 +88,8 @@ impl Bucket {
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let failure = match request(self.client(address)?).await {
+        let client = || self.client(address).map_err(Failure::Other);
+        let failure = match request(client()?).await {
             Ok(answer) => return Ok(answer),
             Err(error) => Failure::within(&error),
         };
@@ -95,11 +98,11 @@ impl Bucket {
         if !is_elsewhere && refusal.code.as_deref() != Some("ExpiredToken") {
             return Err(failure);
         }
-        self.start_anew(refusal.region.clone());
-        request(self.client(address)?).await.map_err(|error| Failure::within(&error))
+        self.reset_client(refusal.region.clone());
+        request(client()?).await.map_err(|error| Failure::within(&error))
     }
 
-    fn start_anew(&self, region: Option<String>) {
+    fn reset_client(&self, region: Option<String>) {
         let mut state = self.state.lock();
         state.client = None;
         state.region = region.or(state.region.take());
@@ -118,27 +121,19 @@ impl Bucket {
         };
         let prefix = &folder.prefix();
         let request = |client: Arc<dyn BucketClient>| {
-            let listing = Listing {
-                prefix: prefix.clone(),
-                marker: marker.clone(),
-                credentials: client.aws_credentials(),
-            };
+            let (marker, credentials) = (marker.clone(), client.aws_credentials());
             let options = PaginatedListOptions {
                 delimiter: Some("/".into()),
                 max_keys,
                 page_token: page_token.clone(),
                 offset: marker.clone(),
-                extensions: marked(Subject::Listing(listing)),
+                extensions: marked(Subject::Listing { prefix: prefix.clone(), marker, credentials }),
             };
             async move { client.list_paginated(Some(prefix.as_str()).filter(|it| !it.is_empty()), options).await }
         };
         let page = self.ask(folder, request).await?.result.extensions.remove();
         page.ok_or_else(|| Failure::other("internal error: a listing was lost"))
     }
-}
-
-fn version(meta: ObjectMeta) -> Version {
-    Version { len: meta.size, etag: meta.e_tag, modified: meta.last_modified.into() }
 }
 
 #[async_trait]
@@ -158,8 +153,9 @@ impl Store for Bucket {
         };
         let found =
             self.ask(object, |client| async move { client.get_opts(key, options.clone()).await }).await?;
+        let ObjectMeta { size: len, e_tag: etag, last_modified, .. } = found.meta.clone();
         Ok(Reply {
-            version: version(found.meta.clone()),
+            version: Version { len, etag, modified: last_modified.into() },
             is_unsettled: false,
             len: found.range.end - found.range.start,
             body: found.into_stream().map_err(|error| Failure::within(&error)).boxed(),
@@ -181,14 +177,11 @@ impl Store for Bucket {
 enum Subject {
     Object,
     /// The response carries the parsed [`ListPage`] among its extensions.
-    Listing(Listing),
-}
-
-#[derive(Clone)]
-struct Listing {
-    prefix: String,
-    marker: Option<String>,
-    credentials: Option<AwsCredentialProvider>,
+    Listing {
+        prefix: String,
+        marker: Option<String>,
+        credentials: Option<AwsCredentialProvider>,
+    },
 }
 
 fn marked(subject: Subject) -> Extensions {
@@ -215,13 +208,19 @@ impl HttpConnector for Connector {
 
 #[async_trait]
 impl HttpService for Connector {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let as_http = |failure: Failure| HttpError::new(HttpErrorKind::Unknown, failure);
         let outcome = match request.extensions().get::<Subject>().cloned() {
             Some(Subject::Object) => get_object(&self.0, request).await,
-            Some(Subject::Listing(listing)) => get_listing(&self.0, request, listing).await,
+            Some(Subject::Listing { prefix, marker, credentials }) => {
+                if let Some(marker) = marker {
+                    add_marker(&mut request, &marker, credentials).await.map_err(as_http)?;
+                }
+                get_listing(&self.0, request, &prefix).await
+            }
             None => get_token(&self.0, request).await.map_err(|it| Failure::Credentials(it.into())),
         };
-        outcome.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
+        outcome.map_err(as_http)
     }
 }
 
@@ -245,16 +244,9 @@ async fn send(transport: &Transport, request: HttpRequest) -> Answer<HttpRespons
     expected.check(response).await
 }
 
-async fn get_listing(
-    transport: &Transport,
-    mut request: HttpRequest,
-    listing: Listing,
-) -> Answer<HttpResponse> {
-    if let Some(marker) = &listing.marker {
-        add_marker(&mut request, marker, listing.credentials).await?;
-    }
+async fn get_listing(transport: &Transport, request: HttpRequest, prefix: &str) -> Answer<HttpResponse> {
     let (mut parts, body) = send(transport, request).await?.into_parts();
-    parts.extensions.insert(bucket_listing::parse(&read_body(body, MAX_PAGE).await?, &listing.prefix)?);
+    parts.extensions.insert(bucket_listing::parse(&read_body(body, MAX_PAGE).await?, prefix)?);
     Ok(HttpResponse::from_parts(parts, EMPTY_LISTING.to_owned().into()))
 }
 
@@ -290,10 +282,8 @@ async fn get_object(transport: &Transport, request: HttpRequest) -> Answer<HttpR
     if let Some((range, _)) = content_range(&parts.headers) {
         parts.headers.entry(CONTENT_LENGTH).or_insert((range.end - range.start).into());
     }
-    let time = parts
-        .headers
-        .entry(LAST_MODIFIED)
-        .or_insert(HeaderValue::from_static("Thu, 01 Jan 1970 00:00:00 GMT"));
+    let epoch = HeaderValue::from_static("Thu, 01 Jan 1970 00:00:00 GMT");
+    let time = parts.headers.entry(LAST_MODIFIED).or_insert(epoch);
     if let Ok(etag) = HeaderValue::from_bytes(&[b"W/", time.as_bytes()].concat()) {
         parts.headers.entry(ETAG).or_insert(etag);
     }

@@ -143,11 +143,10 @@ impl AzureListing {
             false => name.text,
         };
         let blobs = self.blobs.blob.into_iter().map(|Blob { name, properties: it }| {
-            let is_folder = it.resource_type == "directory";
-            (
-                key(name),
-                if is_folder { Child::Folder } else { object(it.len, it.etag, parse_date(&it.modified)) },
-            )
+            match it.resource_type.as_str() {
+                "directory" => (key(name), Child::Folder),
+                _ => (key(name), object(it.len, it.etag, parse_date(&it.modified))),
+            }
         });
         let folders = self.blobs.blob_prefix.into_iter().map(|it| (key(it.name), Child::Folder));
         let next = Some(self.next_marker).filter(|marker| !marker.is_empty());

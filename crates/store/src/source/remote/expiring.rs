@@ -22,11 +22,9 @@ const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 
 /// Clones share the answer.
 #[derive(Clone)]
-pub struct Expiring<T>(Arc<Shared<T>>);
-
-struct Shared<T> {
-    state: Mutex<State<T>>,
-    answered: Condvar,
+pub struct Expiring<T> {
+    state: Arc<Mutex<State<T>>>,
+    answered: Arc<Condvar>,
 }
 
 struct State<T> {
@@ -42,22 +40,22 @@ impl<T: Clone + Send + 'static> Expiring<T> {
     /// With `allows_stale`, an old answer is used while the server is slow or unreachable.
     pub fn new(allows_stale: bool) -> Self {
         let state = State { known: None, asked: None, is_cut_off: false, allows_stale };
-        Self(Arc::new(Shared { state: Mutex::new(state), answered: Condvar::new() }))
+        Self { state: Arc::new(state.into()), answered: Arc::default() }
     }
 
     /// The last answer, however old.
     pub fn last(&self) -> Option<Answer<T>> {
-        self.0.state.lock().known.as_ref().map(|(answer, _)| answer.clone())
+        self.state.lock().known.as_ref().map(|(answer, _)| answer.clone())
     }
 
     /// Notes an answer that came another way.
     pub fn set(&self, value: T) {
-        self.0.state.lock().known = Some((Ok(value), Instant::now()));
+        self.state.lock().known = Some((Ok(value), Instant::now()));
     }
 
     /// Forgets the answer, if `is_wrong` says so.
     pub fn forget_if(&self, is_wrong: impl FnOnce(&T) -> bool) {
-        self.0.state.lock().known.take_if(|(answer, _)| answer.as_ref().is_ok_and(is_wrong));
+        self.state.lock().known.take_if(|(answer, _)| answer.as_ref().is_ok_and(is_wrong));
     }
 
     /// Runs `ask` in the background, unless the answer is younger than `age` or already requested. `ask` gets the previous
@@ -71,12 +69,12 @@ impl<T: Clone + Send + 'static> Expiring<T> {
     where
         F: Future<Output = Answer<T>> + Send + 'static,
     {
-        let mut state = self.0.state.lock();
+        let mut state = self.state.lock();
         if state.asked.is_some() || state.known.as_ref().is_some_and(|(_, at)| at.elapsed() < age) {
             return Ok(());
         }
         let request = ask(state.known.as_ref().and_then(|(answer, _)| answer.as_ref().ok().cloned()));
-        let shared = self.0.clone();
+        let shared = self.clone();
         transport.spawn(async move {
             let answer = AssertUnwindSafe(request).catch_unwind().await;
             shared.take(answer.unwrap_or_else(|_| Err(Failure::other("internal error in a request"))));
@@ -87,13 +85,21 @@ impl<T: Clone + Send + 'static> Expiring<T> {
 
     /// The answer, once it is younger than `lifetime` or otherwise good enough to use. `None` if it was forgotten, and has to be renewed.
     pub fn wait(&self, lifetime: Duration) -> Result<Option<Answer<T>>> {
-        let mut state = self.0.state.lock();
+        let mut state = self.state.lock();
         cancel::wait(|time| {
-            if !state.is_usable(lifetime) {
-                self.0.answered.wait_for(&mut state, time);
-            }
+            self.answered.wait_while_for(&mut state, |state| !state.is_usable(lifetime), time);
             state.is_usable(lifetime).then(|| state.known.as_ref().map(|(answer, _)| answer.clone()))
         })
+    }
+
+    fn take(&self, answer: Answer<T>) {
+        let mut state = self.state.lock();
+        state.asked = None;
+        state.is_cut_off = is_outage(&answer);
+        let keeps_old = state.is_cut_off && state.allows_stale;
+        let old = state.known.take().map(|(old, _)| old).filter(|old| keeps_old && !is_outage(old));
+        state.known = Some((old.unwrap_or(answer), Instant::now()));
+        self.answered.notify_all();
     }
 }
 
@@ -108,17 +114,5 @@ impl<T> State<T> {
             let is_late = self.is_cut_off || asked.elapsed() > MAX_CONFIRMATION;
             !is_outage(answer) && (at.elapsed() < lifetime || (self.allows_stale && is_late))
         })
-    }
-}
-
-impl<T> Shared<T> {
-    fn take(&self, answer: Answer<T>) {
-        let mut state = self.state.lock();
-        state.asked = None;
-        state.is_cut_off = is_outage(&answer);
-        let keeps_old = state.is_cut_off && state.allows_stale;
-        let old = state.known.take().map(|(old, _)| old).filter(|old| keeps_old && !is_outage(old));
-        state.known = Some((old.unwrap_or(answer), Instant::now()));
-        self.answered.notify_all();
     }
 }

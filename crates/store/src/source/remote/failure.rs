@@ -79,10 +79,6 @@ impl Failure {
         Self::Other(cause.into())
     }
 
-    pub fn cut_off() -> Self {
-        Self::Connection("the answer was cut off".into())
-    }
-
     pub fn status(&self) -> Option<u16> {
         if let Self::Status(refusal) = self { Some(refusal.status.as_u16()) } else { None }
     }

@@ -8,7 +8,7 @@ use super::expiring::{Expiring, LIFETIME};
 use super::failure::{Answer, Failure, persist};
 use super::resource::{Resource, is_name};
 use super::store::{Child, DirItems, MAX_NAMES, Origin};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::sync::Mutex;
 
 /// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
@@ -48,9 +48,7 @@ impl FolderContents {
     /// As [`names`](Self::names), for a caller that makes paths of them.
     pub fn addressable_names(&self) -> Result<impl Iterator<Item = &[u8]>> {
         match self.names().find(|name| !is_addressable(name)) {
-            Some(name) => {
-                Err(Error::io(format!("no path can hold the name {:?}", String::from_utf8_lossy(name))))
-            }
+            Some(name) => Err(Error::io(format!("no path can hold the name {:?}", lossy(name)))),
             None => Ok(self.names()),
         }
     }

@@ -53,10 +53,6 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Fails for a URL.
 pub fn refuse_writing(path: &Path) -> Result<()> {
-    match is_url(path) {
-        true => {
-            Err(Error::new(ErrorKind::ReadOnly, "a URL can only be read; write to a file on this machine"))
-        }
-        false => Ok(()),
-    }
+    let cause = "a URL can only be read; write to a file on this machine";
+    if is_url(path) { Err(Error::new(ErrorKind::ReadOnly, cause)) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::requests::Requests;
 use super::store::Version;
@@ -31,7 +31,8 @@ pub struct RemoteObject {
     requests: Arc<Requests>,
     fetcher: Fetcher,
     stamp: Stamp,
-    found: Instant,
+    /// When this version was first seen.
+    pub(super) found: Instant,
     superblock: OnceLock<Option<Superblock>>,
     /// Whether its first bytes are known to hold no superblock.
     starts_plain: AtomicBool,
@@ -69,11 +70,6 @@ impl RemoteObject {
 
     pub(super) fn is(&self, version: &Version) -> bool {
         !self.has_changed() && self.requests.version.comparison_key() == version.comparison_key()
-    }
-
-    /// How long this version has been known.
-    pub(super) fn age(&self) -> Duration {
-        self.found.elapsed()
     }
 
     /// Whether the server still has this version. If not, no more of it is fetched.

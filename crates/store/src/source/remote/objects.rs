@@ -53,12 +53,8 @@ impl RemoteObjects {
             return Ok(address);
         }
         let folder = self.main.parent();
-        let outside = || {
-            Error::new(
-                ErrorKind::PermissionDenied,
-                "an object may lead only to others in or below its own folder",
-            )
-        };
+        let rule = "an object may lead only to others in or below its own folder";
+        let outside = || Error::new(ErrorKind::PermissionDenied, rule);
         let below = address.key.strip_prefix(&folder.prefix()).filter(|_| address.site == folder.site);
         let mut names = Vec::new();
         for name in below.ok_or_else(outside)?.split('/') {
@@ -126,7 +122,7 @@ impl RemoteObjects {
             let now = if is_awaited(resource) {
                 Some(resource.answer(FIRST_BYTES)?)
             } else {
-                resource.last_answer()
+                resource.found.last()
             };
             let has_changed = match (now, held) {
                 (Some(Ok(Resolved::Object(now))), Ok(held)) => !Arc::ptr_eq(&now, held),
@@ -165,10 +161,6 @@ impl Source for Pinned {
 
     fn fetcher(&self) -> Option<&Fetcher> {
         Some(self.object.fetcher())
-    }
-
-    fn len(&self) -> u64 {
-        self.object.stamp().len
     }
 
     fn version(&self) -> Stamp {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
 use tokio::sync::Semaphore;
 
 use super::address::SafeUrl;
 use super::failure::{Answer, Attempts, Failure, persist};
-use super::store::{Origin, Reply, Store, Version};
+use super::store::{Origin, Reply, Version};
 use crate::source::fetch::{BLOCK, FetchBuffer, MAX_GAP, RangeReader, RangeRequest};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
@@ -47,7 +47,7 @@ pub struct Requests {
 }
 
 /// Memory for some ranges of an object, in order.
-struct Buffers(Vec<(Range<u64>, FetchBuffer)>);
+type Buffers = Vec<(Range<u64>, FetchBuffer)>;
 
 impl RangeReader for Arc<Requests> {
     fn submit(&self, requests: Vec<RangeRequest>) {
@@ -102,14 +102,14 @@ impl Requests {
         requests.retain(RangeRequest::is_wanted);
         let Some((first, last)) = requests.first().zip(requests.last()) else { return };
         let range = first.range().start..last.range().end;
-        let buffers: Result<_> = requests.iter().map(|it| Ok((it.range(), it.buffer()?))).collect();
-        let filled = match buffers.map(Buffers) {
+        let buffers: Result<Buffers> = requests.iter().map(|it| Ok((it.range(), it.buffer()?))).collect();
+        let filled = match buffers {
             Ok(mut buffers) => self.fetch(range, &mut buffers).await.map(|()| buffers),
             Err(error) => Err(error),
         };
         match filled {
             Ok(buffers) => {
-                requests.into_iter().zip(buffers.0).for_each(|(it, (_, buffer))| it.finish(Ok(buffer)))
+                requests.into_iter().zip(buffers).for_each(|(it, (_, bytes))| it.finish(Ok(bytes)))
             }
             Err(error) => requests.into_iter().for_each(|it| it.finish(Err(error.clone()))),
         }
@@ -144,7 +144,8 @@ impl Requests {
     async fn persist(&self, mut range: Range<u64>, out: &mut Buffers, mut attempts: Attempts) -> Answer<()> {
         while !range.is_empty() {
             let (before, start) = (range.start, Instant::now());
-            let outcome = self.attempt(&mut range, out).await;
+            let write = |offset, bytes: &[u8]| scatter(out, offset, bytes);
+            let outcome = get_pinned(&self.server, &self.address, &self.version, &mut range, write).await;
             let progress = range.start - before;
             self.best_rate.fetch_max((progress as f64 / start.elapsed().as_secs_f64()) as u64, Relaxed);
             if progress >= BLOCK {
@@ -157,49 +158,43 @@ impl Requests {
         let now = persist(|| sample(&self.server, &self.address, &self.version)).await?;
         if now == self.sample { Ok(()) } else { Err(Failure::Changed) }
     }
+}
 
-    /// Takes what has arrived off `range`.
-    async fn attempt(&self, range: &mut Range<u64>, out: &mut Buffers) -> Answer<()> {
-        let reply = get_pinned(&*self.server.store, &self.address, range.clone(), &self.version).await?;
-        receive(&self.server, reply, range, |offset, bytes| out.write(offset, bytes)).await
+/// Copies the `bytes` at `offset` into the buffers. Those between the ranges are dropped.
+fn scatter(out: &mut Buffers, offset: u64, bytes: &[u8]) {
+    let end = offset + bytes.len() as u64;
+    let first = out.partition_point(|(range, _)| range.end <= offset);
+    for (range, buffer) in out[first..].iter_mut().take_while(|(range, _)| range.start < end) {
+        let shared = offset.max(range.start)..end.min(range.end);
+        let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
+        buffer[from(range.start)].copy_from_slice(&bytes[from(offset)]);
     }
 }
 
-impl Buffers {
-    /// Bytes that lie between the ranges are dropped.
-    fn write(&mut self, offset: u64, bytes: &[u8]) {
-        let end = offset + bytes.len() as u64;
-        let first = self.0.partition_point(|(range, _)| range.end <= offset);
-        for (range, buffer) in self.0[first..].iter_mut().take_while(|(range, _)| range.start < end) {
-            let shared = offset.max(range.start)..end.min(range.end);
-            let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
-            buffer[from(range.start)].copy_from_slice(&bytes[from(offset)]);
-        }
-    }
-}
-
+/// One attempt to [`receive`] a range of one version.
 async fn get_pinned(
-    store: &dyn Store,
+    server: &Origin,
     address: &SafeUrl,
-    range: Range<u64>,
     version: &Version,
-) -> Answer<Reply> {
-    let reply = store.get(address, Some(range), Some(version)).await?;
+    range: &mut Range<u64>,
+    write: impl FnMut(u64, &[u8]),
+) -> Answer<()> {
+    let reply = server.store.get(address, Some(range.clone()), Some(version)).await?;
     // Not every server heeds the condition.
-    if reply.version.comparison_key() == version.comparison_key() { Ok(reply) } else { Err(Failure::Changed) }
+    let is_same = reply.version.comparison_key() == version.comparison_key();
+    if is_same { receive(server, reply, range, write).await } else { Err(Failure::Changed) }
 }
 
 /// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It replaces
 /// an ETag, and is taken again after each request.
 pub async fn sample(server: &Origin, address: &SafeUrl, version: &Version) -> Answer<Option<u32>> {
-    if !version.is_size_only() {
+    if version.etag.is_some() || version.modified != SystemTime::UNIX_EPOCH {
         return Ok(None);
     }
     let start = version.len.saturating_sub(SAMPLE) / 2;
     let (mut range, mut hasher) = (start..version.len.min(start + SAMPLE), crc32fast::Hasher::new());
     while !range.is_empty() {
-        let reply = get_pinned(&*server.store, address, range.clone(), version).await?;
-        receive(server, reply, &mut range, |_, piece| hasher.update(piece)).await?;
+        get_pinned(server, address, version, &mut range, |_, piece| hasher.update(piece)).await?;
     }
     Ok(Some(hasher.finalize()))
 }
@@ -211,6 +206,7 @@ pub async fn receive(
     range: &mut Range<u64>,
     mut write: impl FnMut(u64, &[u8]),
 ) -> Answer<()> {
+    let cut_off = || Failure::Connection("the answer was cut off".into());
     let (mut at, end) = (range.start, range.end.min(range.start + reply.len));
     while let Some(piece) = reply.body.next().await {
         let piece = match piece {
@@ -218,7 +214,7 @@ pub async fn receive(
             Err(_) if at == end => break,
             Err(failure) => {
                 range.start = at;
-                return Err(if let Failure::Connection(_) = failure { Failure::cut_off() } else { failure });
+                return Err(if let Failure::Connection(_) = failure { cut_off() } else { failure });
             }
         };
         server.transport.bytes.fetch_add(piece.len() as u64, Relaxed);
@@ -230,7 +226,7 @@ pub async fn receive(
     }
     // A body that ends in good order but early may be something else than the range, so none of it is kept.
     if at < end {
-        return Err(Failure::cut_off());
+        return Err(cut_off());
     }
     range.start = end;
     Ok(())

@@ -30,7 +30,7 @@ pub struct Resource {
     pub(super) address: SafeUrl,
     pub(super) servers: Arc<Servers>,
     pub(super) server: Arc<Origin>,
-    found: Expiring<Resolved>,
+    pub(super) found: Expiring<Resolved>,
 }
 
 /// Whether a path is the URL of a folder. It fails if nothing is there.
@@ -96,10 +96,6 @@ impl Resource {
         if let Ok(Resolved::Object(object)) = self.found.last()? { Some(object) } else { None }
     }
 
-    pub(super) fn last_answer(&self) -> Option<Answer<Resolved>> {
-        self.found.last()
-    }
-
     pub(super) fn answer(&self, head: u64) -> Result<Answer<Resolved>> {
         loop {
             self.renew(1, head)?;
@@ -114,7 +110,9 @@ impl Resource {
         match self.found.last() {
             Some(Err(failure)) if failure.is_transient() => LIFETIME,
             _ if self.server.store.is_limited() => LIMITED_LIFETIME,
-            Some(Ok(Resolved::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
+            Some(Ok(Resolved::Object(it))) => {
+                (it.found.elapsed() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME)
+            }
             _ => LIFETIME,
         }
     }
@@ -205,13 +203,11 @@ async fn look_for_object(
     }
     bytes.truncate(rest.start as usize);
     let sample = sample(server, address, &version).await?;
-    Ok(match known {
-        Some(known) if known.confirm(&version, sample) => known.clone(),
-        _ => Arc::new(RemoteObject::new(
-            Requests::new(address.clone(), server.clone(), version, sample),
-            &bytes,
-        )),
-    })
+    if let Some(known) = known.filter(|known| known.confirm(&version, sample)) {
+        return Ok(known.clone());
+    }
+    let requests = Requests::new(address.clone(), server.clone(), version, sample);
+    Ok(Arc::new(RemoteObject::new(requests, &bytes)))
 }
 
 async fn get_head(store: &dyn Store, address: &SafeUrl, len: u64) -> Answer<Reply> {

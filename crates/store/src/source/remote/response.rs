@@ -45,18 +45,14 @@ impl ExpectedRange {
                     return Err(Failure::other("the server sends a part where the whole was asked for"));
                 }
             }
-            (StatusCode::OK | StatusCode::PARTIAL_CONTENT, Some(asked)) => {
-                if response.status() == StatusCode::OK {
-                    as_partial(&mut response, asked)?;
-                }
-                self.check_encoding(response.headers())?;
-                return check_range(response.headers(), asked).map(|()| response);
-            }
+            (StatusCode::OK, Some(asked)) => as_partial(&mut response, asked)?,
+            (StatusCode::PARTIAL_CONTENT, Some(_)) => {}
             (StatusCode::PRECONDITION_FAILED, _) => return Err(Failure::Changed),
             (StatusCode::RANGE_NOT_SATISFIABLE, _) => return Err(Failure::Empty),
             _ => return Err(refusal(response, self.advice).await),
         }
-        self.check_encoding(response.headers()).map(|()| response)
+        self.check_encoding(response.headers())?;
+        self.range.map_or(Ok(()), |asked| check_range(response.headers(), &asked)).map(|()| response)
     }
 
     fn check_encoding(&self, headers: &HeaderMap) -> Answer<()> {

@@ -62,7 +62,8 @@ fn search(servers: &Arc<Servers>, whole: &SafeUrl) -> Option<(PathBuf, String)> 
         }
     }
     let cut = within_key(servers, whole)?;
-    let leads_nowhere = matches!(Resource::at(servers, &cut.0).ok()?.last_answer(), Some(Err(failure)) if is_absent(&failure));
+    let last = Resource::at(servers, &cut.0).ok()?.found.last();
+    let leads_nowhere = matches!(last, Some(Err(failure)) if is_absent(&failure));
     Some(refused.filter(|_| leads_nowhere).unwrap_or(cut))
 }
 

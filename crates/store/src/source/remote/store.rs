@@ -35,11 +35,6 @@ impl Version {
         (self.len, self.etag.as_deref().map(|etag| etag.trim_matches('"')).ok_or(self.modified))
     }
 
-    /// Whether the server tells nothing but the size.
-    pub fn is_size_only(&self) -> bool {
-        self.etag.is_none() && self.modified == SystemTime::UNIX_EPOCH
-    }
-
     /// The ETag, unless it is weak: a weak one never satisfies `If-Match`.
     pub fn strong_etag(&self) -> Option<&str> {
         self.etag.as_deref().filter(|etag| !etag.starts_with("W/"))

@@ -79,13 +79,12 @@ impl Throttle {
         match wait_asked(status, headers) {
             Some(wait) if wait <= MAX_WAIT => self.pause(&mut state, wait),
             Some(_) => {}
+            // Requests that were sent together are refused together, and count once.
+            None if is_refused && state.is_paused(now) => {}
             None if is_refused => {
-                // Requests that were sent together are refused together, and count once.
-                if !state.is_paused(now) {
-                    let backoff = (state.backoff * 2).clamp(BACKOFF.0, BACKOFF.1);
-                    state.backoff = backoff;
-                    self.pause(&mut state, backoff);
-                }
+                let backoff = (state.backoff * 2).clamp(BACKOFF.0, BACKOFF.1);
+                state.backoff = backoff;
+                self.pause(&mut state, backoff);
             }
             None => {
                 state.backoff = Duration::ZERO;

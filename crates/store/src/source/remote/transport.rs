@@ -21,7 +21,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest silence, before an answer or within it. A slow answer that keeps coming never times out.
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// A machine's own metadata service answers at once if it is there at all.
-const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 /// S3 closes a connection that has been idle for about 20 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Each thread decrypts over a gigabyte a second.
@@ -36,9 +36,7 @@ pub struct Transport {
     /// One for each [`ClientKind`] of plain HTTP, and then the one for HTTPS.
     clients: [OnceLock<Answer<reqwest::Client>>; 4],
     throttles: Mutex<HashMap<String, Arc<Throttle>>>,
-    /// The HTTP requests that have been sent, with retries and redirects.
     pub requests: AtomicU64,
-    /// The bytes of objects that have been received, not counting listings and headers.
     pub bytes: AtomicU64,
 }
 
@@ -87,11 +85,8 @@ impl Transport {
         let threads = std::mem::replace(&mut *self.threads.lock(), Threads::Closed);
         if let Threads::Running(runtime) = threads {
             // tokio panics if asynchronous code, which the caller's may be, waits for threads.
-            runtime.shutdown_timeout(if Handle::try_current().is_ok() {
-                Duration::ZERO
-            } else {
-                MAX_SHUTDOWN
-            });
+            let wait = if Handle::try_current().is_ok() { Duration::ZERO } else { MAX_SHUTDOWN };
+            runtime.shutdown_timeout(wait);
         }
     }
 
@@ -103,11 +98,8 @@ impl Transport {
     /// Sends one request, once the host's rate limit allows it. The response may have any status.
     pub async fn send(&self, mut request: HttpRequest, kind: ClientKind) -> Answer<HttpResponse> {
         let uri = request.uri();
-        let kind = if kind == ClientKind::Usual && uri.host().is_some_and(is_loopback) {
-            ClientKind::Loopback
-        } else {
-            kind
-        };
+        let is_local = kind == ClientKind::Usual && uri.host().is_some_and(is_loopback);
+        let kind = if is_local { ClientKind::Loopback } else { kind };
         let is_secure = uri.scheme_str() == Some("https");
         let client =
             self.clients[if is_secure { 3 } else { kind as usize }].get_or_init(|| client(kind, is_secure));
@@ -153,9 +145,7 @@ fn client(kind: ClientKind, is_secure: bool) -> Answer<reqwest::Client> {
         _ if is_secure => builder.tls_certs_merge(extra_certificates()?),
         ClientKind::Usual => builder.tls_certs_only([]),
         ClientKind::Loopback => builder.tls_certs_only([]).no_proxy(),
-        ClientKind::Metadata => {
-            builder.tls_certs_only([]).no_proxy().connect_timeout(METADATA_CONNECT_TIMEOUT)
-        }
+        ClientKind::Metadata => builder.tls_certs_only([]).no_proxy().connect_timeout(METADATA_TIMEOUT),
     };
     builder.build().map_err(|error| {
         let cause = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();

@@ -89,29 +89,17 @@ impl FinalResponse {
 
 impl Web {
     pub fn new(transport: Arc<Transport>, secrets: Arc<Mutex<Secrets>>, login: Arc<Login>) -> Self {
-        Self {
-            transport,
-            secrets,
-            login,
-            targets: Mutex::new(LruCache::new(KEPT_TARGETS)),
-            is_limited: false.into(),
-        }
+        let targets = Mutex::new(LruCache::new(KEPT_TARGETS));
+        Self { transport, secrets, login, targets, is_limited: false.into() }
     }
 
-    fn spec<'a>(
-        &self,
-        address: &SafeUrl,
-        range: Option<Range<u64>>,
-        pin: Option<&'a Version>,
-    ) -> Answer<GetSpec<'a>> {
+    /// The URL to request, with its secrets.
+    fn url(&self, address: &SafeUrl) -> Answer<Url> {
         let url =
             self.secrets.lock().url(address).ok_or_else(|| Failure::other("no URL can hold this name"))?;
         let has_secret =
             url.password().is_some() || !url.username().is_empty() || url.query().is_some_and(is_signed);
-        if has_secret && !is_confidential(&url) {
-            return Err(Failure::other(IN_THE_CLEAR));
-        }
-        Ok(GetSpec { url, range, pin })
+        if has_secret && !is_confidential(&url) { Err(Failure::other(IN_THE_CLEAR)) } else { Ok(url) }
     }
 
     async fn send(&self, spec: &GetSpec<'_>, url: &Url) -> Answer<(HttpResponse, ExpectedRange)> {
@@ -181,6 +169,7 @@ impl Web {
             && !may_be_markup(&spec.url);
         let FinalResponse { response, expected, url, has_slash } = last;
         let was_given_slash = has_slash && url.path() == format!("{}/", start.path());
+        let target = Target { has_slash, url };
         match expected.check(response).await {
             // A folder need not have an index page.
             Err(failure)
@@ -189,10 +178,8 @@ impl Web {
             {
                 Err(Failure::Folder)
             }
-            Ok(response) if is_suspect => {
-                Ok((unless_markup(reply(response)?).await?, Target { has_slash, url }))
-            }
-            response => Ok((reply(response?)?, Target { has_slash, url })),
+            Ok(response) if is_suspect => Ok((unless_markup(reply(response)?).await?, target)),
+            response => Ok((reply(response?)?, target)),
         }
     }
 
@@ -228,7 +215,7 @@ impl Web {
 #[async_trait]
 impl Store for Web {
     async fn get(&self, object: &SafeUrl, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
-        let spec = self.spec(object, range, pin)?;
+        let spec = GetSpec { url: self.url(object)?, range, pin };
         let known = self.targets.lock().get(&object.key).cloned();
         // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
         if let Some(target) = known.as_ref().filter(|_| pin.is_some()) {
@@ -247,7 +234,7 @@ impl Store for Web {
     }
 
     async fn list(&self, folder: &SafeUrl, cursor: Option<NextPage>) -> Answer<ListPage> {
-        let spec = self.spec(folder, None, None)?;
+        let spec = GetSpec { url: self.url(folder)?, range: None, pin: None };
         let (known, start) = match cursor {
             Some(NextPage::Link(link)) => (Some(link.0), link.1),
             _ => (None, spec.with_slash()),
@@ -273,7 +260,7 @@ impl Store for Web {
     }
 
     async fn has_folder(&self, folder: &SafeUrl) -> Answer<bool> {
-        let spec = self.spec(folder, Some(0..1), None)?;
+        let spec = GetSpec { url: self.url(folder)?, range: Some(0..1), pin: None };
         match self.object_at(&spec, &spec.with_slash()).await {
             Err(Failure::Folder) => Ok(true),
             Ok(_) | Err(Failure::Empty | Failure::IgnoresRanges) => Ok(false),

@@ -61,8 +61,8 @@ fn with_instance(mut builder: MicrosoftAzureBuilder) -> Made<MicrosoftAzureBuild
     if let Some(url) = variable("IDENTITY_ENDPOINT") {
         builder = builder.with_msi_endpoint(endpoint(&url, "http")?);
     }
-    Ok(match variable("AZURE_CLIENT_ID") {
-        Some(id) => builder.with_client_id(id),
-        None => builder,
-    })
+    if let Some(id) = variable("AZURE_CLIENT_ID") {
+        builder = builder.with_client_id(id);
+    }
+    Ok(builder)
 }

@@ -3,21 +3,18 @@
 //! Given no credentials, `object_store` asks the cloud's metadata service for some. So each provider here either
 //! hands it credentials or turns signing off, unless the user has asked for the machine's identity.
 
-mod aws;
-mod azure;
-mod google;
+pub mod aws;
+pub mod azure;
+pub mod google;
 mod web;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use object_store::RetryConfig;
 use object_store::client::HttpRequest;
 use url::Url;
 pub(super) use web::Login;
 
-use super::address::{SafeUrl, Scheme};
-use super::bucket::{BucketClient, Connector};
 use super::headers::text;
 
 pub(super) const IN_THE_CLEAR: &str =
@@ -49,23 +46,7 @@ pub enum Credentials {
 }
 
 /// An error is a message that quotes no secret.
-type Made<T> = Result<T, String>;
-
-/// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is, and `account`
-/// the Azure account that a URL has named.
-pub fn connect(
-    address: &SafeUrl,
-    region: Option<&str>,
-    account: Option<&Url>,
-    credentials: Credentials,
-    connector: Connector,
-) -> Made<Arc<dyn BucketClient>> {
-    Ok(match address.scheme() {
-        Scheme::Google => Arc::new(google::connect(address.bucket(), credentials, connector)?),
-        Scheme::Azure => Arc::new(azure::connect(address.bucket(), account, credentials, connector)?),
-        Scheme::S3 | Scheme::Web => Arc::new(aws::connect(address.bucket(), region, credentials, connector)?),
-    })
-}
+pub type Made<T> = Result<T, String>;
 
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
