@@ -27,7 +27,7 @@ pub enum LastLink {
 
 pub struct Browser {
     options: OpenOptions,
-    /// The root of the last file or folder, which the next PATH is likely to lie in too.
+    /// The root of the last file or folder, which the next PATH is likely to be in too.
     last: Option<(PathBuf, Node)>,
     pub threads: usize,
     runtime: Reaper,
@@ -47,12 +47,12 @@ impl Browser {
         Self { options, last: None, threads: runtime.threads, runtime: Reaper::new(runtime) }
     }
 
-    /// For a command that reads one file and no more. Its text may then go on in a new version that starts alike.
+    /// For a command that reads one file and no more. The read may then continue in a new version with the same start.
     pub fn follow_changes(&mut self) {
         self.options.consistency = Consistency::Follow;
     }
 
-    /// Whether an error may be due to no more than a `chmod` or a new hard link.
+    /// Whether an error may be due only to a `chmod` or a new hard link.
     pub fn is_worth_starting_over(&self, error: &Error) -> bool {
         error.kind() == ErrorKind::Stale
             && matches!(&self.options.consistency, Consistency::Shared(versions) if versions.seem_unchanged())
@@ -137,7 +137,7 @@ fn mended_name(directory: &Node, typed: &str) -> Option<String> {
 fn mended_source(source: &Path, path: &OsStr) -> Option<String> {
     let rest = lossy(&path.as_bytes()[source.as_os_str().len()..]);
     let typed = source.file_name()?.to_string_lossy();
-    // Other tools part a file from an object by a colon, as in `data.h5:/entry`.
+    // Other tools separate a file from an object by a colon, as in `data.h5:/entry`.
     if let Some((file, object)) = typed.split_once(':')
         && source.with_file_name(file).is_file()
     {

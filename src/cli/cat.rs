@@ -72,7 +72,7 @@ pub fn tree(TreeArguments { level, words, path }: TreeArguments, runtime: Settin
     })
 }
 
-/// A file that lacks a part is printed, with its marks, and then fails.
+/// A file with missing parts is printed with those parts marked, and then the command fails.
 fn print(reader: Reader, output: &mut Output) -> Result<()> {
     output.expect(reader.least_size())?;
     reader.read(&mut |bytes| output.write(bytes))?;

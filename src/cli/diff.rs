@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_core::Settings;
 use h5fs_core::diff::{self, Both, DiffListener, Difference, Options, Tolerance, Verdict, printable};
 
-/// The size of the cache, which holds the chunks that lie in more than one tile.
+/// The size of the cache, which holds the chunks that span several tiles.
 const CACHE: u64 = 128 << 20;
 const TROUBLE: u8 = 2;
 

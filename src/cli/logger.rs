@@ -44,7 +44,7 @@ pub fn recent() -> String {
 impl Log for LogSink {
     fn enabled(&self, metadata: &Metadata) -> bool {
         // fuser warns of every request that a file system leaves to the kernel.
-        // Other crates are never heard, as those for HTTP may quote a URL with its secrets.
+        // Other crates are never logged, as those for HTTP may quote a URL with its secrets.
         let target = metadata.target();
         target.starts_with("h5fs") || (target.starts_with("fuser") && log::max_level() >= LevelFilter::Debug)
     }

@@ -103,7 +103,7 @@ impl Plan {
         Ok(Self { options, file: file.into(), removes_mount_point: is_absent })
     }
 
-    /// Has the mount point removed at the end, though it was there before.
+    /// Removes the mount point at the end, even if it existed before.
     pub fn removing_mount_point(self) -> Self {
         Self { removes_mount_point: true, ..self }
     }
@@ -177,7 +177,7 @@ fn check_mount_point(point: &Path) -> Result<bool> {
 
 /// Unmounts what is at `point` only if it is dead, as a new mount may have taken the place of the old one.
 fn remove_dead_mount(point: &Path) {
-    // The table is asked first, as touching an automounter's folder would mount it again.
+    // The mount table is checked first, as touching an automounter's folder would mount it again.
     if mounts::find(point).is_some() && mounts::is_dead(point) {
         let _ = mounts::unmount(point, true).inspect_err(|error| log::error!("{}: {error}", point.display()));
     }
@@ -195,7 +195,7 @@ fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
     });
     remove_dead_mount(plan.mount_point());
     if plan.removes_mount_point {
-        // It fails if something else has been put or mounted there, which is then to stay.
+        // This fails, as it should, if something else has been put or mounted there.
         let _ = fs::remove_dir(plan.mount_point());
     }
     status.unwrap_or_else(|error| {

@@ -72,7 +72,7 @@ fn tip(line: &[OsString], kind: ErrorKind) -> Option<String> {
     }
 }
 
-/// Where the first word stands that is neither an option nor an option's value. After `--` there is none.
+/// The index of the first word that is neither an option nor an option's value. After `--` there is none.
 fn first_positional(line: &[OsString]) -> Option<usize> {
     let mut words = line.iter().map(|word| word.as_bytes()).enumerate().skip(1);
     loop {

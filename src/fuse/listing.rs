@@ -1,4 +1,4 @@
-//! A batch of a directory's entries, as the kernel wants it.
+//! Replies to READDIR and READDIRPLUS.
 //!
 //! The kernel asks for names alone (READDIR), or for names with their attributes (READDIRPLUS), which spares it a
 //! lookup for each. A writable mount lets the kernel choose. A read-only one is always asked for attributes, and

@@ -1,4 +1,4 @@
-//! Each kind of answer in the form that the kernel wants it.
+//! Sending each kind of result as a FUSE reply.
 
 use std::io::IoSlice;
 

@@ -52,7 +52,7 @@ impl Filesystem for Adapter {
             InitFlags::FUSE_DO_READDIRPLUS,
             InitFlags::FUSE_PARALLEL_DIROPS,
             InitFlags::FUSE_AUTO_INVAL_DATA,
-            // Otherwise O_TRUNC comes as a truncation that names no open file to stage it in.
+            // Otherwise O_TRUNC comes as a SETATTR with no file handle to stage it in.
             InitFlags::FUSE_ATOMIC_O_TRUNC,
             // Spares a request for security.capability before every write.
             InitFlags::FUSE_HANDLE_KILLPRIV_V2,

@@ -42,7 +42,7 @@ impl Kernel {
         if let Some((offset, byte)) = size.last_byte {
             let _ = self.notifier.store(inode, offset, &[byte]);
         }
-        // A negative offset drops the attributes alone.
+        // A negative offset invalidates only the attributes.
         let _ = self.notifier.inval_inode(inode, -1, 0);
     }
 }

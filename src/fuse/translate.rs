@@ -58,7 +58,7 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
         crtime: time,
         kind: kind(stat.kind),
         perm: match (measures.mode, stat.kind) {
-            // Where other users have access, the mount's umask has the last word.
+            // Where other users have access, the mount's umask always applies.
             (Some(mode), _) if options.allow_other => mode & allowed & of_sources,
             (Some(mode), _) => mode & of_sources,
             (None, FileKind::Directory) => 0o777 & allowed & of_sources,

@@ -49,8 +49,7 @@ pub trait Codec: Send + Sync {
     /// Decodes into the start of `out` and returns the length. The rest of `out` may be overwritten.
     fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize>;
 
-    /// As [`decode`](Self::decode), for the last stage, which writes the chunk itself. A filter may ignore
-    /// the wish for streaming.
+    /// As [`decode`](Self::decode), for the last step, which writes the chunk itself. A filter may ignore `streamed`.
     fn decode_last(
         &self,
         stored: &[u8],
@@ -171,8 +170,7 @@ pub fn one_number(words: &[&str], what: &str, range: RangeInclusive<i32>, defaul
     Ok(vec![number(word, what, range)?])
 }
 
-/// The most that a chunk may measure between two compressors. The worst that one of them does is
-/// fivefold: LZ4 with blocks of one byte.
+/// The largest size of a chunk between two compressors. The worst expansion is fivefold: LZ4 with blocks of one byte.
 pub(super) fn compressed_limit(chunk: usize) -> usize {
     chunk.saturating_mul(8).saturating_add(4096)
 }

@@ -7,7 +7,7 @@
 const WINDOW: usize = 32 << 10;
 /// Enough bytes to judge their frequencies by.
 const SEGMENT: usize = 16 << 10;
-/// Repeats are looked for only where one of these bytes stands. Sampling by content rather than by place
+/// Repeats are looked for only where one of these bytes occurs. Sampling by content rather than by offset
 /// finds them at any distance.
 const ANCHORS: [u8; 3] = [0x35, 0x9A, 0xD3];
 /// How many anchors are remembered: several times as many as a window has.

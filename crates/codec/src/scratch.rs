@@ -11,7 +11,7 @@ const DEFLATER_BYTES: usize = 660 << 10;
 /// One thread's working memory. It may serve any pipeline.
 #[derive(Default)]
 pub struct Scratch {
-    /// Stages read from one and write to the other.
+    /// Each step of a pipeline reads from one and writes to the other.
     pub(super) buffers: [RawBuf; 2],
     pub(super) contexts: Contexts,
 }

@@ -10,7 +10,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Dangling, Remainder};
 
 thread_local! {
-    /// An unfinished copy is never closed, as its worker is ended instead.
+    /// An unfinished copy is never closed, as its worker is killed instead.
     static COPIER: RefCell<Option<ManuallyDrop<H5Copier>>> = const { RefCell::new(None) };
 }
 

@@ -24,7 +24,7 @@ const MAX_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 pub struct OpenFiles {
     server: Arc<ServerConn>,
     open: LruCache<u64, WorkerFile>,
-    /// The state of the disks that the present call has used.
+    /// The state of the `VfdSet` that the current call has used.
     latest: Option<Arc<SourceState>>,
 }
 
@@ -112,7 +112,7 @@ impl OpenFiles {
         })
     }
 
-    /// What the reads for the present call, and earlier ones of the same disks, have met.
+    /// Whether reads for the current call, or earlier ones in its `VfdSet`, found a stale file or failing storage.
     pub fn take_state(&mut self) -> Option<Arc<SourceState>> {
         self.latest.take()
     }

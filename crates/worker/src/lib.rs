@@ -1,6 +1,6 @@
 //! What runs in a worker: takes one request at a time, and carries it out with libhdf5.
 //!
-//! A worker opens no existing HDF5 file by its path. The server lends it a descriptor to read from, or serves
+//! A worker opens no existing HDF5 file by its path. The server sends it a descriptor to read from, or serves
 //! its reads and writes. Only external raw storage is opened by libhdf5 itself.
 
 mod copy;
@@ -100,7 +100,7 @@ fn run(server: u32) -> io::Result<()> {
     serve(requests, notices, MemoryLimits::new())
 }
 
-/// Serves requests on the calling thread, with no limit on memory and no shelter from a crash. For tests.
+/// Serves requests on the calling thread, with no limit on memory and no isolation of crashes. For tests.
 pub fn serve_in_thread(requests: UnixStream, notices: UnixStream) -> io::Result<()> {
     serve(requests, notices, None)
 }

@@ -20,7 +20,7 @@ const MEASURED_EVERY: Duration = Duration::from_millis(3);
 /// more, its mappings are unlimited, and libhdf5 would open them all again for the next call.
 const MANY_SOURCES: RangeInclusive<usize> = 9..=128;
 /// After a plugin has run, a worker keeps memory for this many of its chunks, up to a limit. The next call
-/// likely needs the same again, and to fault it in anew takes a third as long as SZ3 takes to decode.
+/// likely needs the same again, and to fault it in again takes a third as long as SZ3 takes to decode.
 const PLUGIN_CHUNKS: u64 = 5;
 const MAX_FOR_A_PLUGIN: u64 = 96 << 20;
 

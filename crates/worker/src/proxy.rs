@@ -29,7 +29,7 @@ pub struct ProxySet {
 #[derive(Default)]
 struct Open {
     by_path: HashMap<PathBuf, Weak<VfdFile>>,
-    /// libhdf5 takes two disks for one file only if they are the same value.
+    /// libhdf5 sees two paths as one file only if they give the same `VfdFile`.
     by_identity: HashMap<FileIdentity, Weak<VfdFile>>,
 }
 

@@ -1,4 +1,4 @@
-//! A worker's end of the line to the server.
+//! A worker's end of its connection to the server.
 
 use std::io::{self, BufReader, BufWriter, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -25,7 +25,7 @@ struct Sockets {
     payload_range: PayloadRange,
 }
 
-/// A range of this process's memory that stands for the request's payload. The server still has the payload, so a write
+/// A range of this process's memory that represents the request's payload. The server still has the payload, so a write
 /// from this range need not send its bytes back.
 #[derive(Default)]
 struct PayloadRange {
@@ -68,7 +68,7 @@ impl ServerConn {
         Ok((request, wire::receive_bytes(requests, payload_len)?))
     }
 
-    /// Sends a notice that has no answer. If the server has gone, the end of the request will tell.
+    /// Sends a notice that has no answer. If the server has gone, `finish` fails later.
     pub fn tell(&self, notice: &Notice, payload: &[u8]) {
         let _ = heartbeat::waiting(|| wire::send(&mut self.0.lock().notices, notice, payload));
     }
@@ -94,7 +94,7 @@ impl ServerConn {
         })
     }
 
-    /// Runs `work`, during which a write from `memory` is sent as its place in the request's payload.
+    /// Runs `work`, during which a write from `memory` is sent as its offset in the request's payload.
     pub fn with_payload<T>(&self, memory: &[u8], work: impl FnOnce() -> T) -> T {
         let start = memory.as_ptr().addr();
         let before = std::mem::replace(
@@ -106,7 +106,7 @@ impl ServerConn {
         result
     }
 
-    /// How many bytes of the present loan have been written.
+    /// How many bytes of the current payload range have been written.
     pub fn written_from_payload(&self) -> usize {
         self.0.lock().payload_range.written
     }

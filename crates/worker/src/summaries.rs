@@ -1,4 +1,4 @@
-//! Sketching many objects in one call: some that are named, and what lies below them.
+//! Summarising many objects in one call: those that are named, and their descendants.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use crate::hdf5::{self, heartbeat};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 
-/// One call stops after this, so that others get their turn at the worker and its reply stays small.
+/// One call stops after this, so that other calls need not wait long and the reply stays small.
 const MAX_BATCH: Duration = Duration::from_millis(30);
 
 pub fn one(task: &mut Task, detail: Detail) -> Result<ObjSummary> {

@@ -19,7 +19,7 @@ use h5fs_store::protocol::PackedLinks;
 use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute, LinkLookup, MemberInfo};
 use h5fs_store::protocol::wire::{Notice, Rpc};
 
-/// Working ahead stops after this, as the request at hand is waiting.
+/// Speculative work stops after this, as the caller is waiting.
 const MAX_SPECULATION: Duration = Duration::from_millis(10);
 /// The stored size of a dataset with more chunks than this is not worked out unasked.
 const FEW_CHUNKS: u64 = 1024;

@@ -10,9 +10,9 @@ use h5fs_core::location::{Location, is_hdf5};
 use h5fs_core::{FileKind, Format, Node, Settings};
 use h5fs_store::source::has_hdf5_suffix;
 
-/// The subcommands whose paths run on through a file.
+/// The subcommands whose paths may continue inside an HDF5 file.
 const BROWSERS: [&str; 6] = ["ls", "tree", "cat", "cp", "shell", "import"];
-/// Endings that are no format.
+/// Suffixes of views, other than formats.
 const VIEWS: [&str; 6] = ["info", "attrs", "fields", "frames", "decoded", "table"];
 /// Among more files than this, only the suffix tells which are HDF5 files, as opening each would be slow.
 const MAX_OPENED: usize = 100;

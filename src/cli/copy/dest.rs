@@ -21,7 +21,7 @@ use h5fs_base::read_access::{ReadAccess, group_in};
 use h5fs_core::Node;
 use h5fs_core::location::{folder_of, is_hdf5};
 
-/// Where a copy is to be.
+/// The destination of a copy.
 #[derive(Clone)]
 pub struct Dest {
     /// Its name once all is done, for messages.
@@ -37,7 +37,7 @@ pub struct Dest {
 enum State {
     /// In a folder that others can see, where something may have the name already.
     InView,
-    /// It lies in a folder that has yet to get its name.
+    /// In a folder that still has its temporary name.
     InNewFolder,
     /// A device or a pipe that the user has named, which takes the bytes as they come.
     Stream,
@@ -47,7 +47,7 @@ enum State {
 pub struct NewFolder {
     folder: TempDir,
     dest: Dest,
-    /// Whether it lies in a folder that is already there, and gives its entries to that.
+    /// Whether it is inside an existing folder, into which its entries move at the end.
     is_inside: bool,
 }
 
@@ -66,7 +66,7 @@ impl Dest {
         }
     }
 
-    /// The place of an entry of this folder.
+    /// The destination of an entry in this folder.
     pub fn join(&self, name: &[u8]) -> Result<Self> {
         // The tree lists no such name. If it did, the copy could land anywhere.
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
@@ -76,7 +76,7 @@ impl Dest {
         Ok(Self { name: self.name.join(name), path: self.path.join(name), ..*self })
     }
 
-    /// `source` is the file's path, for messages. Returns why the copy has a mark in the place of a part, if it has.
+    /// `source` is the file's path, for messages. If the copy marks a part as missing, returns the cause.
     pub fn copy_file(&self, file: &Node, source: &Path, progress: &Progress) -> Result<Option<Error>> {
         let about = |error: Error| error.about(source.display());
         let reader = file.reader().map_err(about)?;
@@ -118,7 +118,7 @@ impl Dest {
         self.check(new.persist(&self.path).map_err(|failure| failure.error))
     }
 
-    /// Makes a folder unless it is there. Returns it as a place to [`join`](Self::join) names to, and what has
+    /// Makes a folder unless it is there. Returns it as a destination to [`join`](Self::join) names to, and what has
     /// to be [finished](NewFolder::finish) once it is full. With `may_be_dropped`, even a folder within a new one
     /// has to be finished.
     pub fn make_folder(&self, access: ReadAccess, may_be_dropped: bool) -> Result<(Self, Option<NewFolder>)> {

@@ -1,4 +1,4 @@
-//! Making the bytes of a copy what its name says that they are.
+//! Choosing the format of a copy by the suffix of its name.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

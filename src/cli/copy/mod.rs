@@ -146,7 +146,7 @@ fn copy(
     }
 }
 
-/// `None` for a path such as `data.h5/.`, which stands for what is in a directory.
+/// `None` for a path such as `data.h5/.`, which means a directory's contents.
 fn last_name(path: &OsStr) -> Option<&OsStr> {
     let name = path.as_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty())?;
     (!matches!(name, b"." | b"..")).then(|| OsStr::from_bytes(name))

@@ -25,10 +25,10 @@ struct CopiedDir {
     node: Node,
     source: PathBuf,
     dest: Dest,
-    /// How far it lies below the top of the copy.
+    /// How far it is below the top of the copy.
     depth: usize,
     is_zarr: bool,
-    /// Set once the HDF5 file that it lies in has changed. `None` outside such files.
+    /// Set once the HDF5 file that contains it has changed. `None` outside such files.
     has_changed: Option<Arc<AtomicBool>>,
 }
 
@@ -75,7 +75,7 @@ pub fn copy(
     let token = cancel::current();
     thread::scope(|scope| {
         for _ in 1..threads {
-            // Without a helper, this thread does its share.
+            // If a thread cannot be started, the others do its share.
             let _ = thread::Builder::new()
                 .spawn_scoped(scope, || cancel::within(token.clone(), || copier.serve()));
         }
@@ -241,8 +241,8 @@ impl Copier<'_> {
                 if is_kept {
                     return Ok(());
                 }
-                // This link leads out of the copy. Kept as a symlink, it would lead to whatever happens to
-                // lie there. Or its name promises another format than its target's.
+                // This link leads out of the copy. Kept as a symlink, it would lead to whatever is there. Or its suffix
+                // names another format than its target's.
                 match entry.follow() {
                     Ok(file) if file.kind() == FileKind::File => {}
                     Err(error)
@@ -276,7 +276,7 @@ fn added_to_target(link: &Node, text: &[u8]) -> Vec<u8> {
     text.contains(&b'.').then(added).flatten().unwrap_or_default()
 }
 
-/// Whether a symlink that lies `depth` folders below the top leads to nothing above the top. A `..` after a
+/// Whether a symlink that is `depth` folders below the top leads to nothing above the top. A `..` after a
 /// name could lead anywhere, as that name may be a symlink too.
 fn stays_within(text: &[u8], depth: usize) -> bool {
     let names = || text.split(|&byte| byte == b'/');

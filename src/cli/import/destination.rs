@@ -53,7 +53,7 @@ struct Cleaner(PipeWriter);
 
 impl Cleaner {
     fn start(clean_up: impl Fn() -> Result<()>) -> Result<Self> {
-        /// The killed process's lock may outlast its pipe by a moment.
+        /// The killed process's lock may outlive its pipe by a moment.
         const ATTEMPTS: usize = 200;
         let (mut news, sender) = std::io::pipe()?;
         let mut sender = Some(sender);

@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
     std::panic::set_hook(Box::new(|_| ()));
     let mut interruption = None;
     let outcome = import(&arguments, &options, &mut interruption);
-    // A signal that came too late to stop the commit is passed over.
+    // A signal that came too late to stop the commit is ignored.
     interruption.filter(|_| outcome.is_err()).into_iter().for_each(Interruption::pass_on);
     outcome?;
     exit(true)

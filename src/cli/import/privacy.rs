@@ -1,4 +1,4 @@
-//! Who may read a new file: nobody who may not read all that goes into it.
+//! The permissions of a new file: only those who can read all its sources may read it.
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use h5fs_base::read_access::ReadAccess;
 
 /// Who may read all these sources, and all that they hold. Symlinks are followed, as the import follows them. A source
-/// that cannot be examined counts for nothing, as its import fails.
+/// that cannot be examined is ignored, as its import fails.
 pub fn access_of(sources: &[PathBuf]) -> ReadAccess {
     let (mut access, mut seen) = (ReadAccess::Everyone, HashSet::new());
     let mut pending = sources.to_vec();

@@ -11,7 +11,7 @@ use h5fs_base::platform::threads::{self, SignalState};
 
 /// A request that is answered within this time is never interrupted.
 const GRACE: Duration = Duration::from_millis(100);
-/// Where the program cannot be seen, as in another namespace, any signal ends a request that is this old.
+/// If /proc does not show the program, as in another namespace, any signal ends a request that is this old.
 const BLIND_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

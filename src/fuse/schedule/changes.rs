@@ -21,7 +21,7 @@ const MAX_HELD: usize = 64 << 20;
 pub struct ChangeCost {
     /// The number of the volume that is changed. `None` outside any volume.
     pub volume: Option<u64>,
-    /// The length of the data that comes with it.
+    /// The length of the data in the request.
     pub bytes: usize,
 }
 

@@ -1,6 +1,6 @@
 //! Running the requests that change nothing, in the order that [`Lanes`] gives.
 //!
-//! A watching thread keeps the time, so a quick request pays only for two short locks.
+//! A watcher thread checks the time limits, so a quick request pays only for two short locks.
 
 use std::sync::Arc;
 use std::thread;
@@ -17,7 +17,7 @@ use h5fs_base::platform;
 const TICK: Duration = Duration::from_millis(10);
 /// How often to check whether callers have given up. It is longer than `TICK`, as each check reads a file in /proc.
 const CALLER_TICK: Duration = Duration::from_millis(50);
-/// The watching thread stays awake this long after a request, so that the next need not wake it.
+/// The watcher stays awake this long after a request, so that the next need not wake it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request that is safe to run more than once.

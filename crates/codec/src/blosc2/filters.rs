@@ -69,7 +69,7 @@ impl Filters {
         spare: &mut RawBuf,
         decompress: impl FnOnce(&mut [u8]) -> Outcome<()>,
     ) -> Outcome<()> {
-        // Each shuffle moves the block to the other of two places. Start so that it ends up in `out`.
+        // Each shuffle moves the block to the other of two buffers. Start so that it ends up in `out`.
         let moves =
             self.steps.iter().filter(|step| matches!(step, Step::Shuffle(_) | Step::BitShuffle(_))).count();
         let buffer = buffer.room(if moves > 0 { out.len() } else { 0 });

@@ -1,5 +1,5 @@
 //! A contiguous frame: a header, the chunks, one more chunk that holds their offsets, and a trailer. Header
-//! and trailer are MessagePack, with every number at a fixed place. Only the header's metalayers, which are
+//! and trailer are MessagePack, with every number at a fixed offset. Only the header's metalayers, which are
 //! named runs of bytes, vary in length.
 
 use super::chunk::{self, Blosc2Chunk, Method};

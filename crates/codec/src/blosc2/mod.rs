@@ -32,7 +32,7 @@ const LOSSLESS_FILTERS: [&str; 4] = ["noshuffle", "shuffle", "bitshuffle", "delt
 const DEFAULT_LEVEL: u32 = 5;
 /// Blosc2 counts bytes in 31 bits, headers and padding included.
 const MAX_CHUNK: usize = 2000 << 20;
-/// A block and its filtered copy fit the processor's second cache.
+/// A block and its filtered copy fit the processor's L2 cache.
 const DEFAULT_BLOCK: usize = 256 << 10;
 /// Blosc2 reads no block of 512 MiB, and a tiny one is mostly overhead.
 const BLOCKS: std::ops::RangeInclusive<usize> = 128..=256 << 20;

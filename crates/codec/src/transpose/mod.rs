@@ -53,7 +53,7 @@ fn split_planes(elements: &[u8], planes: &mut [u8], size: usize) {
     }
 }
 
-/// How the last stage of decoding writes its elements.
+/// How the last step of decoding writes its elements.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Joining {
     /// Whether to reverse the bytes of each, which changes the byte order at no cost.

@@ -69,7 +69,7 @@ impl Codec for Vbz {
             0 => stored.len(),
             _ => get_frame_content_size(stored).ok().flatten().ok_or(INVALID)? as usize,
         };
-        // Checked before either length is trusted with memory.
+        // Checked before memory is allocated for either length.
         if !self.packing.map_or(packed_len == len, |packing| packing.may_give(len, packed_len)) {
             return Err(Fault::Damaged("the lengths in the header disagree"));
         }

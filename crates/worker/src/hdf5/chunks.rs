@@ -1,4 +1,4 @@
-//! A dataset's chunks as they are stored: where they lie, and their bytes without any filter.
+//! A dataset's chunks as they are stored: their locations, and their bytes with no filter undone.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::{ptr, slice};
@@ -88,10 +88,10 @@ impl H5Dataset {
         h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast()) }).is_ok()
     }
 
-    /// Where a chunk of a single file lies, or `None` if it was never written. `limit` is the most that it may claim.
+    /// A chunk's location in a single file, or `None` if it was never written. `limit` is the most that it may claim.
     pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkInfo>> {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
-        // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a decoy,
+        // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a placeholder,
         // for which the driver notes the offset and reads nothing.
         let mut placeholder = Vec::<u8>::with_capacity(size.max(1));
         let out = placeholder.as_mut_ptr();

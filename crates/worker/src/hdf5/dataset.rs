@@ -99,7 +99,7 @@ impl H5Dataset {
         self.mapped.verbatim
     }
 
-    /// Fails if the creation properties could not be read, so that [`Self::layout`] is only a stand-in.
+    /// Fails if the creation properties could not be read, so that [`Self::layout`] is only a substitute.
     pub fn check_properties(&self) -> Result<()> {
         self.properties().map(drop)
     }
@@ -117,7 +117,7 @@ impl H5Dataset {
         api::H5Dget_storage_size(self.raw())
     }
 
-    /// Where contiguous data begins in the file, once it has been given room.
+    /// Where contiguous data begins in the file, once it has been allocated.
     pub fn offset(&self) -> Option<u64> {
         (self.layout == Layout::Contiguous && self.stored_size() > 0)
             .then(|| api::H5Dget_offset(self.raw()))
@@ -225,7 +225,7 @@ impl H5Dataset {
     }
 }
 
-/// Whether a dataset's data lies in its own file. Virtual and external data may be read only after h5fs's
+/// Whether a dataset's data is stored in its own file. Virtual and external data may be read only after h5fs's
 /// checks.
 fn is_stored_in_its_file(dataset: &H5Object) -> bool {
     lacks_external_files(dataset) && api::H5Dget_storage_size(dataset.id.raw()) > 0

@@ -1,4 +1,4 @@
-//! Lends h5fs's codecs to libhdf5, so that `H5Dread` and `H5Dwrite` need no plugin for them. A form
+//! Registers h5fs's codecs with libhdf5, so that `H5Dread` and `H5Dwrite` need no plugin for them. A form
 //! of a filter that a codec does not know goes on to the filter's plugin.
 
 use std::ffi::{CString, c_uint, c_void};

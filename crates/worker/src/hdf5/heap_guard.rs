@@ -1,6 +1,6 @@
 //! Protects libhdf5 from a damaged global heap. It loops for ever on a collection with zeros where an object
-//! should be. That damage is common, so the driver checks each collection first, rather than lose a worker
-//! after ten seconds.
+//! should be. That damage is common, so the driver checks each collection first, rather than have the watchdog kill the
+//! worker after ten seconds.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! Signs by which another process can tell long work in the library from an endless loop.
+//! The heartbeat by which the server's watchdog tells long work in the library from an endless loop.
 //!
 //! A *step* is a call that returns, or a read or write of the file. A loop may well read, so reads and writes
 //! count only until the request has moved a few times the file's size.
@@ -16,7 +16,7 @@ const MIN_TRAFFIC: u64 = 64 << 20;
 static SHOWN: OnceLock<&Heartbeat> = OnceLock::new();
 static TRAFFIC: AtomicU64 = AtomicU64::new(0);
 
-/// From now on, this process's signs are written to `heartbeat`.
+/// From now on, this process's progress is written to `heartbeat`.
 pub fn show(heartbeat: &'static Heartbeat) {
     SHOWN.get_or_init(|| heartbeat);
 }

@@ -106,7 +106,7 @@ impl H5Object {
         h5!(api::H5Oset_comment(self.id.raw(), &comment)).map(drop)
     }
 
-    /// The type of a dataset, or what a named datatype stands for.
+    /// The type of a dataset, or of a named datatype.
     pub fn encoded_type(&self) -> Result<EncodedType> {
         match self.header()?.kind {
             Kind::Dataset => types::encode(&h5_id!(api::H5Dget_type(self.id.raw()))?),
@@ -114,7 +114,7 @@ impl H5Object {
         }
     }
 
-    /// What a named datatype stands for, and the same in words.
+    /// A named datatype's type, and its description.
     pub fn named_type(&self) -> Result<(Datatype, String)> {
         Ok((MappedType::new(&self.id)?.datatype, types::describe(&self.id)?))
     }

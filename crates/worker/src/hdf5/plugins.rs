@@ -59,7 +59,7 @@ const STAND_INS: [H5Z_func_t; 48] = filter_functions!(stand_in:
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23
     24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47
 );
-/// The id and the function that each stand-in is for.
+/// The id and the function that each wrapper calls.
 static ADOPTED: [OnceLock<(u32, H5Z_func_t)>; STAND_INS.len()] = [const { OnceLock::new() }; STAND_INS.len()];
 
 static MAX_CHUNK: AtomicUsize = AtomicUsize::new(0);
@@ -69,7 +69,7 @@ pub fn take_largest_plugin_chunk() -> u64 {
     MAX_CHUNK.swap(0, Relaxed) as u64
 }
 
-/// Loads the plugin for a filter, if there is one, and has the library call it through a stand-in.
+/// Loads the plugin for a filter, if there is one, and has the library call it through a wrapper.
 pub fn adopt(id: u32) {
     if id < H5Z_FILTER_RESERVED as u32 || ABSENT_FROM_LIBHDF5.contains(&id) {
         return;

@@ -73,8 +73,8 @@ fn block(dataset: &H5Object, detail: Detail) -> Result<ObjBody> {
 fn any_dataset(dataset: &H5Dataset, detail: Detail) -> Result<ObjBody> {
     let layout = dataset.layout().clone();
     let shape = dataset.space()?.map(|space| space.shape);
-    // Whether the value can be read here. Other files are opened only after the server's checks, and a survey
-    // runs no plugin.
+    // Whether the value can be read here. Other files are opened only after the server's checks, and a summary runs no
+    // plugin.
     let is_at_hand = || {
         !matches!(layout, Layout::External(_) | Layout::Virtual)
             && dataset.chunk_bytes() <= MAX_CHUNK_READ

@@ -1,12 +1,12 @@
-//! Which reading requests run, wait or must make way. It has no threads and no clock of its own.
+//! Decides which read-only requests run, wait or are cancelled. It has no threads and no clock of its own.
 //!
-//! Every request starts in the first lane. One that outlasts its lane's time moves on to the next: as it
-//! runs if there is room there, and otherwise by being cancelled and run again in its turn. So a request
-//! waits only for others that are about as quick, and at most a short attempt is wasted before a long one.
+//! Every request starts in the first lane. One that exceeds its lane's time moves to the next: without stopping if
+//! there is room, and otherwise by being cancelled and queued there. So a request waits only for others that are about
+//! as quick, and at most a short attempt is wasted before a long one.
 //!
 //! Requests that only wait for another's work, such as one slow view, would fill the lanes to no purpose. What they
-//! wait for is their *obstacle*. One of them, the *scout*, keeps waiting outside the lanes. The others are cancelled
-//! and *parked* until the scout gets past the obstacle.
+//! wait for is their *blocker*. One of them, the *probe*, keeps waiting outside the lanes. The others are cancelled
+//! and *parked* until the probe gets past the blocker.
 
 #[cfg(test)]
 mod tests;
@@ -43,7 +43,7 @@ pub struct Lanes<T> {
     lanes: [Lane; LIMITS.len()],
     /// The cancelled attempts in the first lane.
     stuck: usize,
-    /// For each obstacle that has a scout, the requests that are parked behind it.
+    /// For each blocker that has a probe, the requests that are parked behind it.
     parked: HashMap<usize, Vec<u64>>,
 }
 
@@ -75,9 +75,9 @@ enum AttemptState {
     InTime,
     /// Cancelled, to be run again in a later lane.
     Overdue,
-    /// Waiting behind this obstacle, and not counted in its lane.
+    /// Waiting behind this blocker, and not counted in its lane.
     Probe(usize),
-    /// Cancelled, to be parked behind this obstacle.
+    /// Cancelled, to be parked behind this blocker.
     Parking(usize),
 }
 
@@ -155,7 +155,7 @@ impl<T: Clone> Lanes<T> {
         }
     }
 
-    /// Moves on, parks or cancels each attempt that has outlasted its lane or waits behind another.
+    /// Moves on, parks or cancels each attempt that has exceeded its lane's time or waits behind another.
     pub fn review(&mut self, now: Instant) {
         let mut cleared = Vec::new();
         for Scheduled { lane, attempt, .. } in self.entries.values_mut() {

@@ -1,6 +1,6 @@
 //! Copying an object's attributes and its comment.
 //!
-//! An attribute with references is made in its turn, which keeps the order, but is written only once all
+//! An attribute with references is created with the others, which keeps their order, but is written only once all
 //! objects have their copies.
 
 use std::ffi::CStr;

@@ -1,4 +1,4 @@
-//! Describing how a dataset is stored, making its copy, and finding room for the bytes that the server writes.
+//! Describing how a dataset is stored, making its copy, and allocating space for the bytes that the server writes.
 
 use hdf5_sys::h5d::*;
 use hdf5_sys::h5f::H5F_libver_t::{self, H5F_LIBVER_V18, H5F_LIBVER_V110};

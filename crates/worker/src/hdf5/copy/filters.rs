@@ -1,4 +1,4 @@
-//! Giving a new dataset exactly the filters of another, whether or not their plugins are at hand.
+//! Giving a new dataset exactly the filters of another, whether or not their plugins are installed.
 //!
 //! When a dataset is made, each filter gets to rewrite its parameters, and a missing one is an error. But
 //! chunks that are copied as stored need the very parameters that they were written with.
@@ -38,7 +38,7 @@ pub fn as_given<T>(filters: &[Filter], create: impl FnOnce() -> Result<T>) -> Re
         .and(created)
 }
 
-/// Lends out a filter's entry in the library's table. A missing filter gets one that fails on every chunk.
+/// Runs `change` on a filter's entry in the library's table. A missing filter gets one that fails on every chunk.
 fn with_class(id: c_int, change: impl FnOnce(&mut H5Z_class2_t)) -> Result<()> {
     locked(|| {
         if h5!(api::H5Zfilter_avail(id)) != Ok(1) {

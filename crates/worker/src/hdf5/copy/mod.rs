@@ -1,7 +1,7 @@
 //! Copying a file into a new one, an object at a time.
 //!
 //! `H5Ocopy` cannot do this: it duplicates named datatypes, and misses references that lie inside compounds
-//! or variable-length data. So each object is made anew from the original's properties. Addresses that are
+//! or variable-length data. So each object is created again from the original's properties. Addresses that are
 //! passed in are always the original's.
 
 mod api;
@@ -41,7 +41,7 @@ const METADATA_CACHE: usize = 2 << 20;
 
 pub struct H5Copier {
     original: Arc<H5File>,
-    /// Where each object's copy lies.
+    /// The address of each object's copy.
     addresses: HashMap<Address, Address>,
     /// The copies of named datatypes. They stay open, as one may be used before it has a name.
     types: HashMap<Address, Id>,

@@ -10,7 +10,7 @@ use crate::hdf5::object::info_of;
 use crate::hdf5::{H5File, H5Object, dataset};
 use h5fs_base::error::{Error, Result};
 
-/// Among a header's kinds of message, the one that stands for any which the library does not know.
+/// The bit for header messages of a kind that the library does not know.
 const UNKNOWN_MESSAGE: u64 = 1 << 0x19;
 /// The flag of a header that tracks the order of its attributes.
 const TRACKS_ATTRIBUTES: u32 = 0x04;

@@ -1,4 +1,4 @@
-//! Making a reference of the original into one to the same thing in the copy.
+//! Translating references, so that they point to the copies of their targets.
 
 use std::ffi::c_void;
 

@@ -150,7 +150,7 @@ impl H5File {
         Ok(())
     }
 
-    /// Whether the library takes metadata from an image of its cache. What lies at the metadata's own
+    /// Whether the library takes metadata from an image of its cache. What is stored at the metadata's own
     /// addresses, the heap of strings included, is then out of date.
     pub fn has_cache_image(&self) -> bool {
         let mut address = 0;
@@ -218,7 +218,7 @@ pub(super) fn access_list(vfds: &Arc<dyn Opener>) -> Result<Id> {
     Ok(access)
 }
 
-/// As [`access_list`], but one list serves again and again. Making one costs as much as opening a small file.
+/// As [`access_list`], but reuses one list. Making one costs as much as opening a small file.
 fn with_access_list<T>(vfds: &Arc<dyn Opener>, work: impl FnOnce(&Id) -> Result<T>) -> Result<T> {
     static SPARE: Mutex<Option<Id>> = Mutex::new(None);
     let spare = SPARE.lock().take();

@@ -1,5 +1,5 @@
 //! From a stored type to the model's. An element keeps its size, offsets and padding unless a part of it
-//! has to change its width; `H5Tget_native_type` would pad every compound anew.
+//! has to change its width; `H5Tget_native_type` would pad every compound again.
 
 use hdf5::globals::{H5T_STD_REF, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
 use hdf5_sys::h5t::H5T_class_t::*;
@@ -12,7 +12,7 @@ use crate::hdf5::space::MAX_AXES;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding};
 
-/// The fields of [`Mapped`](super::MappedType), for a type or a part of one.
+/// The fields of [`MappedType`](super::MappedType), for a type or a part of one.
 pub struct Part {
     pub datatype: Datatype,
     pub memory: Id,
