@@ -73,7 +73,7 @@ impl Browser {
         }
         self.last = None;
         let (node, rest) = location.open(&self.options, &self.runtime.0).map_err(|error| {
-            let meant = (!is_url(source) && !source.exists()).then(|| mended_source(source, path));
+            let meant = (!is_url(source) && !source.exists()).then(|| nearest_source(source, path));
             meant.flatten().map_or(error.clone(), |meant| suggest(error, &meant))
         })?;
         if node.parent().is_some() {
@@ -97,7 +97,7 @@ fn walk(root: Node, path: &[u8], inside: usize, last_link: LastLink) -> Result<N
         let end = start + name.len();
         let about = |error: Error| error.about(lossy(&path[..end]));
         let next = at.child(name).map_err(|error| match (error.kind(), error.is_quiet()) {
-            (ErrorKind::NotFound, true) => match mended_name(&at, &lossy(name)) {
+            (ErrorKind::NotFound, true) => match nearest_name(&at, &lossy(name)) {
                 Some(meant) => {
                     suggest(about(error), &format!("{}{meant}{}", lossy(&path[..start]), lossy(&path[end..])))
                 }
@@ -120,7 +120,7 @@ fn suggest(error: Error, meant: &str) -> Error {
 }
 
 /// The name in a directory that is nearest to a mistyped one. Any slice and suffix stay as they were typed.
-fn mended_name(directory: &Node, typed: &str) -> Option<String> {
+fn nearest_name(directory: &Node, typed: &str) -> Option<String> {
     let mut names: Vec<_> = first_entries(directory).map(|entry| lossy(&entry.name).into_owned()).collect();
     names.sort_unstable();
     names.extend(HIDDEN.map(String::from));
@@ -134,7 +134,7 @@ fn mended_name(directory: &Node, typed: &str) -> Option<String> {
 }
 
 /// `path`, with the nearest name in place of that of an absent file.
-fn mended_source(source: &Path, path: &OsStr) -> Option<String> {
+fn nearest_source(source: &Path, path: &OsStr) -> Option<String> {
     let rest = lossy(&path.as_bytes()[source.as_os_str().len()..]);
     let typed = source.file_name()?.to_string_lossy();
     // Other tools separate a file from an object by a colon, as in `data.h5:/entry`.

@@ -35,7 +35,7 @@ impl Adapter {
     }
 }
 
-fn opening(request: &Request, flags: i32) -> OpenRequest {
+fn open_request(request: &Request, flags: i32) -> OpenRequest {
     OpenRequest {
         thread: request.pid(),
         exclusive: flags & libc::O_EXCL != 0,
@@ -222,17 +222,17 @@ impl Filesystem for Adapter {
     ) {
         let maps_direct = self.maps_direct;
         let server = self.server.clone();
-        let opening = opening(request, flags.0);
+        let how = open_request(request, flags.0);
         let open = move |vfs: &Vfs, at: &Subject| {
-            let mut opened = vfs.open(at.inode, opening)?;
-            if let Some(kernel) = server.kernel.get().filter(|_| !opening.write)
+            let mut opened = vfs.open(at.inode, how)?;
+            if let Some(kernel) = server.kernel.get().filter(|_| !how.write)
                 && let Some(size) = vfs.prepare_caching(&mut opened)
             {
                 kernel.update_size(ino, size);
             }
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };
-        match opening.write {
+        match how.write {
             true => self.server.change(ino, reply, open),
             false => self.server.read(request, ino, reply, open),
         }
@@ -251,9 +251,9 @@ impl Filesystem for Adapter {
         reply: ReplyCreate,
     ) {
         let maps_direct = self.maps_direct;
-        let (opening, by) = (opening(request, flags), Creation { thread: request.pid(), mode, umask });
+        let (how, by) = (open_request(request, flags), Creation { thread: request.pid(), mode, umask });
         self.server.change((parent, name), reply, move |vfs, at| {
-            let (stat, opened) = vfs.create(at.inode, at.name(), opening, by)?;
+            let (stat, opened) = vfs.create(at.inode, at.name(), how, by)?;
             Ok((stat, OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags & libc::O_ACCMODE))))
         });
     }

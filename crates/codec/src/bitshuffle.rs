@@ -12,7 +12,7 @@ use super::transpose::{self, Joining};
 use super::{lz4, zstd};
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: FilterDef = FilterDef { id: 32008, name: "bitshuffle", open, parse, complete };
+pub const FILTER: FilterDef = FilterDef { id: 32008, name: "bitshuffle", open, parse, complete };
 
 const VERSIONS: [u32; 2] = [0, 4];
 const PLAIN: u32 = 0;

@@ -11,7 +11,7 @@ use super::filter::{
 use super::scratch::Contexts;
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: FilterDef = FilterDef { id: 32001, name: "blosc", open, parse, complete };
+pub const FILTER: FilterDef = FilterDef { id: 32001, name: "blosc", open, parse, complete };
 
 /// The versions of the filter and of the buffer's format.
 const VERSIONS: [u32; 2] = [2, 2];
@@ -50,7 +50,7 @@ fn shuffled_size(element_size: u32) -> u32 {
 /// The defaults are hdf5plugin's.
 fn parse(words: &[&str]) -> Result<Vec<u32>> {
     const LZ4: u32 = 1;
-    parse_settings(KIND.name, words, &SHUFFLES, LZ4)
+    parse_settings(FILTER.name, words, &SHUFFLES, LZ4)
 }
 
 /// Takes a level, one of `shuffles` and a compressor in any order. Gives their codes in the order level,

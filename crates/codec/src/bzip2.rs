@@ -11,7 +11,7 @@ use h5fs_base::error::Result;
 
 const DEFAULT_LEVEL: u32 = 9;
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 307,
     name: "bzip2",
     open: |parameters| {

@@ -9,36 +9,36 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Filter;
 
 pub(super) const KINDS: [&FilterDef; 12] = [
-    &gzip::KIND,
-    &shuffle::KIND,
-    &fletcher32::KIND,
-    &szip::KIND,
-    &lzf::KIND,
-    &lz4::KIND,
-    &zstd::KIND,
-    &bzip2::KIND,
-    &blosc::KIND,
-    &bitshuffle::KIND,
-    &blosc2::KIND,
-    &vbz::KIND,
+    &gzip::FILTER,
+    &shuffle::FILTER,
+    &fletcher32::FILTER,
+    &szip::FILTER,
+    &lzf::FILTER,
+    &lz4::FILTER,
+    &zstd::FILTER,
+    &bzip2::FILTER,
+    &blosc::FILTER,
+    &bitshuffle::FILTER,
+    &blosc2::FILTER,
+    &vbz::FILTER,
 ];
 
-pub(super) const READERS: [&DecodeOnlyDef; 2] = [&zfp::READER, &lzo::READER];
+pub(super) const READERS: [&DecodeOnlyDef; 2] = [&zfp::FILTER, &lzo::FILTER];
 
 /// The filters of h5fs that the bundled libhdf5 can only use once they are registered with it.
 /// `H5Zregister` refuses szip's id as predefined; the library's own `H5Z_register` takes it.
 pub const ABSENT_FROM_LIBHDF5: &[u32] = &[
-    szip::KIND.id,
-    lzf::KIND.id,
-    lz4::KIND.id,
-    zstd::KIND.id,
-    bzip2::KIND.id,
-    blosc::KIND.id,
-    bitshuffle::KIND.id,
-    blosc2::KIND.id,
-    vbz::KIND.id,
-    zfp::READER.id,
-    lzo::READER.id,
+    szip::FILTER.id,
+    lzf::FILTER.id,
+    lz4::FILTER.id,
+    zstd::FILTER.id,
+    bzip2::FILTER.id,
+    blosc::FILTER.id,
+    bitshuffle::FILTER.id,
+    blosc2::FILTER.id,
+    vbz::FILTER.id,
+    zfp::FILTER.id,
+    lzo::FILTER.id,
 ];
 
 const NBIT: u32 = 5;
@@ -48,11 +48,11 @@ const INSIDE_LIBHDF5: [(u32, &str); 2] = [(NBIT, "nbit"), (scale_offset::ID, sca
 
 /// Blosc2 and ZFP are here for their forms that are not built in.
 const IN_HDF5PLUGIN: [(u32, &str); 7] = [
-    (zfp::READER.id, zfp::READER.name),
+    (zfp::FILTER.id, zfp::FILTER.name),
     (32017, "sz"),
     (32018, "fcidecomp"),
     (32024, "sz3"),
-    (blosc2::KIND.id, blosc2::KIND.name),
+    (blosc2::FILTER.id, blosc2::FILTER.name),
     (32028, "sperr"),
     (32033, "htj2k"),
 ];
@@ -147,8 +147,8 @@ pub(super) fn is_lossy(filter: &Filter) -> bool {
         // Scale-offset is lossless only for integers with no fixed number of bits, where it keeps as many as
         // a chunk needs.
         scale_offset::ID => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
-        id if id == blosc2::KIND.id => blosc2::is_lossy(&filter.parameters),
-        id => kind(id).is_none() && ![lzo::READER.id, SNAPPY].contains(&id),
+        id if id == blosc2::FILTER.id => blosc2::is_lossy(&filter.parameters),
+        id => kind(id).is_none() && ![lzo::FILTER.id, SNAPPY].contains(&id),
     }
 }
 

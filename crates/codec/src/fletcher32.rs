@@ -4,7 +4,7 @@ use super::filter::{CUT_SHORT, Codec, Fault, FilterDef, Outcome, as_parsed, clai
 use super::scratch::Contexts;
 use h5fs_base::error::Result;
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 3,
     name: "fletcher32",
     open: |_| Ok(Box::new(Fletcher32)),

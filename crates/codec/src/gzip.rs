@@ -11,7 +11,7 @@ const DEFAULT_LEVEL: u32 = 4;
 /// RFC 1950: deflate with a window of 32 KiB. The level that it also hints at is of no consequence.
 const HEADER: [u8; 2] = [0x78, 0x9C];
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 1,
     name: "gzip",
     open: |parameters| Ok(Box::new(Gzip { level: parameters.first().map_or(DEFAULT_LEVEL, |&n| n.min(9)) })),

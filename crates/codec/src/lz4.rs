@@ -19,7 +19,7 @@ const DEFAULT_BLOCK: usize = 1 << 30;
 /// What a user may ask for. A smaller number is most likely meant as a level, and would inflate the data.
 const BLOCKS: RangeInclusive<i32> = 64..=DEFAULT_BLOCK as i32;
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 32004,
     name: "lz4",
     open: |parameters| Ok(Box::new(Lz4 { block: parameters.first().map_or(0, |&n| n as usize) })),

@@ -11,7 +11,7 @@ use h5fs_base::error::Result;
 /// The versions of the filter and of liblzf, as h5py stores them before the size of a chunk.
 const VERSIONS: [u32; 2] = [4, 0x0105];
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 32000,
     name: "lzf",
     open: |_| Ok(Box::new(Lzf)),

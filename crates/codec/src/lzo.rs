@@ -5,7 +5,7 @@ use super::filter::{CUT_SHORT, Codec, DecodeOnlyDef, Fault, INVALID, Outcome};
 use super::scratch::Contexts;
 use h5fs_base::error::Result;
 
-pub const READER: DecodeOnlyDef = DecodeOnlyDef { id: 305, name: "lzo", open };
+pub const FILTER: DecodeOnlyDef = DecodeOnlyDef { id: 305, name: "lzo", open };
 
 /// The instruction that ends every stream.
 const END: [u8; 3] = [0x11, 0, 0];

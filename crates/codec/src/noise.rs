@@ -40,7 +40,7 @@ fn first_repeats(bytes: &[u8], len: usize) -> Option<usize> {
     for at in memchr::memchr3_iter(ANCHORS[0], ANCHORS[1], ANCHORS[2], reach) {
         let word = u32::from_le_bytes(*bytes[at..].first_chunk()?);
         let slot = &mut seen[(word >> 8) as usize % REMEMBERED];
-        if slot.is_some_and(|(earlier, place)| earlier == word && at - place <= WINDOW) {
+        if slot.is_some_and(|(earlier, offset)| earlier == word && at - offset <= WINDOW) {
             (first, matches) =
                 if matches > 0 && at - first <= WINDOW { (first, matches + 1) } else { (at, 1) };
             if matches == MANY {

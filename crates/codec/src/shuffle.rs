@@ -6,7 +6,7 @@ use super::scratch::Contexts;
 use super::transpose::{self, Joining};
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 2,
     name: "shuffle",
     open: |parameters| match *parameters {

@@ -47,7 +47,7 @@ impl Spec {
             let growth = (kind.open)(&parameters).ok()?.growth();
             input.whole_elements &= growth.unwrap_or(1).is_multiple_of(element_size as usize);
             // As in libhdf5, a checksum is the one filter that a writer may not skip.
-            let optional = *id != super::fletcher32::KIND.id;
+            let optional = *id != super::fletcher32::FILTER.id;
             Some(Filter { id: *id, name: kind.name.to_owned(), parameters, optional })
         };
         self.0.iter().filter_map(complete).collect()

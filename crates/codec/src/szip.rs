@@ -12,7 +12,7 @@ use super::scratch::Contexts;
 use super::transpose;
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: FilterDef = FilterDef { id: 4, name: "szip", open, parse, complete };
+pub const FILTER: FilterDef = FilterDef { id: 4, name: "szip", open, parse, complete };
 
 const ALLOW_K13: u32 = 1;
 const ENTROPY_CODING: u32 = 4;

@@ -367,7 +367,7 @@ fn libhdf5_is_offered_every_filter_that_it_lacks() {
 fn blosc_encodes_with_any_element_size_that_a_file_claims() {
     let chunk = data(&mut Rng::with_seed(0), 1000);
     for size in [0, 255, 256, 1 << 31, 0xd8d8_d8d8, u32::MAX] {
-        let filters = [filter(blosc::KIND.id, &[2, 2, size, 1000, 5, 1, 1])];
+        let filters = [filter(blosc::FILTER.id, &[2, 2, size, 1000, 5, 1, 1])];
         assert_eq!(decode(&filters, &encode(&filters, &chunk), chunk.len()).unwrap(), chunk);
     }
 }

@@ -10,7 +10,7 @@ use super::filter::{CUT_SHORT, Codec, DecodeOnlyDef, Fault, INVALID, Outcome, cl
 use super::scratch::{Contexts, RawBuf};
 use h5fs_base::error::Result;
 
-pub const READER: DecodeOnlyDef = DecodeOnlyDef { id: 32013, name: "zfp", open };
+pub const FILTER: DecodeOnlyDef = DecodeOnlyDef { id: 32013, name: "zfp", open };
 
 /// zfp-rs reads a stream in words of this many bytes. The filter writes it in single bytes.
 const WORD: usize = size_of::<u64>();

@@ -13,7 +13,7 @@ use h5fs_base::error::{Error, Result};
 pub const LEVELS: RangeInclusive<i32> = -(1 << 17)..=22;
 pub const DEFAULT_LEVEL: u32 = 3;
 
-pub const KIND: FilterDef = FilterDef {
+pub const FILTER: FilterDef = FilterDef {
     id: 32015,
     name: "zstd",
     open: |parameters| Ok(Box::new(Zstd { level: level(parameters.first()) })),

@@ -34,7 +34,7 @@ pub struct WorkerFile {
     /// Objects that must stay open until the server releases them.
     kept: HashMap<Address, OpenObject>,
     pub file: Arc<hdf5::H5File>,
-    pub family: Rc<FileGroup>,
+    pub group: Rc<FileGroup>,
     is_writable: bool,
 }
 
@@ -69,46 +69,45 @@ impl OpenFiles {
         Self { server, open: LruCache::unbounded(), latest: None }
     }
 
-    fn family(&self, number: u64) -> Option<&Rc<FileGroup>> {
-        self.open.iter().map(|(_, open)| &open.family).find(|family| family.number == number)
+    fn group(&self, number: u64) -> Option<&Rc<FileGroup>> {
+        self.open.iter().map(|(_, open)| &open.group).find(|group| group.number == number)
     }
 
-    pub fn get(&mut self, opening: &FileSpec) -> Result<&mut WorkerFile> {
-        if opening.not_before > 0 {
+    pub fn get(&mut self, spec: &FileSpec) -> Result<&mut WorkerFile> {
+        if spec.not_before > 0 {
             self.close_read_files(|_, open| {
-                open.family.number == opening.vfds && open.family.since < opening.not_before
+                open.group.number == spec.vfds && open.group.since < spec.not_before
             });
         }
-        let is_open =
-            self.open.peek(&opening.number).is_some_and(|open| open.is_writable == opening.writable);
+        let is_open = self.open.peek(&spec.number).is_some_and(|open| open.is_writable == spec.writable);
         if !is_open {
-            let opened = self.open_anew(opening)?;
-            self.open.put(opening.number, opened);
+            let opened = self.open_file(spec)?;
+            self.open.put(spec.number, opened);
         }
         let open =
-            self.open.get_mut(&opening.number).ok_or_else(|| Error::io("internal error: a file was lost"))?;
-        self.latest = Some(open.family.vfds.state.clone());
+            self.open.get_mut(&spec.number).ok_or_else(|| Error::io("internal error: a file was lost"))?;
+        self.latest = Some(open.group.vfds.state.clone());
         Ok(open)
     }
 
-    fn open_anew(&mut self, opening: &FileSpec) -> Result<WorkerFile> {
+    fn open_file(&mut self, spec: &FileSpec) -> Result<WorkerFile> {
         let mut count = 0;
         self.close_read_files(|number, _| {
             count += 1;
-            number == opening.number || count >= MAX_READ_FILES
+            number == spec.number || count >= MAX_READ_FILES
         });
-        let family = self.family(opening.vfds).cloned().unwrap_or_else(|| {
-            let vfds = Arc::new(ProxySet::new(self.server.clone(), opening.salvage));
-            Rc::new(FileGroup { number: opening.vfds, since: opening.now, vfds })
+        let group = self.group(spec.vfds).cloned().unwrap_or_else(|| {
+            let vfds = Arc::new(ProxySet::new(self.server.clone(), spec.salvage));
+            Rc::new(FileGroup { number: spec.vfds, since: spec.now, vfds })
         });
-        self.latest = Some(family.vfds.state.clone());
-        let opener: Arc<dyn Opener> = family.vfds.clone();
+        self.latest = Some(group.vfds.state.clone());
+        let opener: Arc<dyn Opener> = group.vfds.clone();
         Ok(WorkerFile {
             recent: LruCache::new(MAX_HANDLES),
             kept: HashMap::new(),
-            file: hdf5::H5File::open(&opener, opening.path.as_ref(), opening.driver, opening.writable)?,
-            family,
-            is_writable: opening.writable,
+            file: hdf5::H5File::open(&opener, spec.path.as_ref(), spec.driver, spec.writable)?,
+            group,
+            is_writable: spec.writable,
         })
     }
 

@@ -102,7 +102,7 @@ impl MemoryLimits {
             [&|_| {}, &|files| files.close_read_files(|number, _| Some(number) != current), &|files| {
                 if let Some(open) = current.and_then(|number| files.peek(number)) {
                     open.close_objects(usize::from(
-                        !MANY_SOURCES.contains(&open.family.vfds.open_vfds().len()),
+                        !MANY_SOURCES.contains(&open.group.vfds.open_vfds().len()),
                     ));
                 }
             }];

@@ -113,15 +113,15 @@ impl ServerConn {
 
     pub fn write(&self, vfd: FileIdentity, offset: u64, data: &[u8]) {
         let address = data.as_ptr().addr();
-        let mut ends = self.0.lock();
-        let PayloadRange { addresses, written } = &mut ends.payload_range;
+        let mut sockets = self.0.lock();
+        let PayloadRange { addresses, written } = &mut sockets.payload_range;
         if addresses.contains(&address) && address + data.len() <= addresses.end {
             *written += data.len();
             let start = address - addresses.start;
-            drop(ends);
+            drop(sockets);
             return self.tell(&Notice::WriteBack { vfd, offset, start, len: data.len() }, &[]);
         }
-        drop(ends);
+        drop(sockets);
         self.tell(&Notice::Write { vfd, offset }, data);
     }
 }

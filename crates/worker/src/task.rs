@@ -28,7 +28,7 @@ const SMALL_VALUE: u64 = 1024;
 /// The most attributes whose values come with their names.
 const MAX_VALUES: usize = 64;
 const FEW_ATTRIBUTES: u64 = 16;
-const PLACES_PER_NOTICE: usize = 4096;
+const CHUNKS_PER_NOTICE: usize = 4096;
 
 pub struct Task<'a> {
     rpc: &'a Rpc,
@@ -105,9 +105,9 @@ impl<'a> Task<'a> {
     }
 
     pub fn opened(&mut self) -> Result<FileInfo> {
-        let WorkerFile { file, family, .. } = self.open()?;
+        let WorkerFile { file, group, .. } = self.open()?;
         let is_set = file.vfd().is_none();
-        let members = if is_set { family.vfds.open_vfds() } else { Vec::new() };
+        let members = if is_set { group.vfds.open_vfds() } else { Vec::new() };
         let newest = members.iter().max_by_key(|vfd| vfd.modified()).unwrap_or(file.first_vfd());
         Ok(FileInfo {
             path: file.path().into(),
@@ -234,14 +234,14 @@ impl<'a> Task<'a> {
 
     pub fn index_chunks(&mut self, grid: &Grid) -> Result<bool> {
         let server = self.server;
-        let mut places = Vec::new();
-        let is_whole = self.dataset()?.visit_chunks(grid, &mut |place| {
-            places.push(place);
-            if places.len() == PLACES_PER_NOTICE {
-                server.tell(&Notice::Places(std::mem::take(&mut places)), &[]);
+        let mut chunks = Vec::new();
+        let is_whole = self.dataset()?.visit_chunks(grid, &mut |chunk| {
+            chunks.push(chunk);
+            if chunks.len() == CHUNKS_PER_NOTICE {
+                server.tell(&Notice::Places(std::mem::take(&mut chunks)), &[]);
             }
         });
-        server.tell(&Notice::Places(places), &[]);
+        server.tell(&Notice::Places(chunks), &[]);
         Ok(is_whole)
     }
 
@@ -252,7 +252,7 @@ impl<'a> Task<'a> {
         limit: u64,
     ) -> Result<Vec<Result<Option<ChunkInfo>>>> {
         let dataset = self.dataset()?;
-        Ok(numbers.iter().map(|&number| dataset.chunk_place(number, &grid.corner(number), limit)).collect())
+        Ok(numbers.iter().map(|&number| dataset.locate_chunk(number, &grid.corner(number), limit)).collect())
     }
 
     pub fn read_chunk(&mut self, corner: &[u64], limit: u64) -> Result<Option<(u32, ByteBuf)>> {

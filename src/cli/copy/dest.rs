@@ -36,7 +36,7 @@ pub struct Dest {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// In a folder that others can see, where something may have the name already.
-    InView,
+    Visible,
     /// In a folder that still has its temporary name.
     InNewFolder,
     /// A device or a pipe that the user has named, which takes the bytes as they come.
@@ -53,7 +53,7 @@ pub struct NewFolder {
 
 impl Dest {
     pub fn at(path: &Path) -> Self {
-        Self { name: path.into(), path: path.into(), state: State::InView, group: group_in(folder_of(path)) }
+        Self { name: path.into(), path: path.into(), state: State::Visible, group: group_in(folder_of(path)) }
     }
 
     /// As [`at`](Self::at), but a symlink is followed, and a device is written to.
@@ -95,7 +95,7 @@ impl Dest {
                 let new = File::options().write(true).create_new(true).mode(0o666 & mask).open(&self.path);
                 fill(&self.check(new)?).inspect_err(|_| drop(fs::remove_file(&self.path)))?;
             }
-            State::InView => {
+            State::Visible => {
                 let old = self.replaceable()?.filter(Metadata::is_file).map(|old| old.mode() & mask);
                 let mode = old.unwrap_or(0o666 & mask);
                 let new = self.check(temporary(mode).tempfile_in(folder_of(&self.path)))?;
@@ -192,14 +192,14 @@ impl NewFolder {
             let entries = self
                 .dest
                 .check(fs::read_dir(self.folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>))?;
-            let places = entries.iter().map(|entry| self.dest.join(entry.file_name().as_bytes()));
-            let places = places.collect::<Result<Vec<_>>>()?;
-            if let Some(taken) = places.iter().find(|dest| dest.stored_size().is_some()) {
+            let targets = entries.iter().map(|entry| self.dest.join(entry.file_name().as_bytes()));
+            let targets = targets.collect::<Result<Vec<_>>>()?;
+            if let Some(taken) = targets.iter().find(|dest| dest.stored_size().is_some()) {
                 return Err(taken.failure(Error::quiet(ErrorKind::AlreadyExists)));
             }
             let rename =
                 |(entry, dest): (&fs::DirEntry, &Dest)| dest.check(fs::rename(entry.path(), &dest.path));
-            return entries.iter().zip(&places).try_for_each(rename);
+            return entries.iter().zip(&targets).try_for_each(rename);
         }
         self.dest.check(fs::rename(self.folder.path(), &self.dest.path))?;
         self.folder.disable_cleanup(true);

@@ -51,17 +51,17 @@ pub fn file(mut out: &File, reader: &Reader, progress: &Progress) -> Outcome {
     progress.advance(reader.least_size() - stored);
     for extent in extents {
         out.seek(SeekFrom::Start(extent.start)).map_err(writing)?;
-        pour(out, progress, |sink| reader.read_range(extent, sink))?;
+        write_from(out, progress, |sink| reader.read_range(extent, sink))?;
     }
     close(out)
 }
 
 /// Writes every byte in order, as a pipe or a device needs.
 pub fn stream(out: &File, reader: &Reader, progress: &Progress) -> Outcome {
-    pour(out, progress, |sink| reader.read(sink)).and_then(|()| close(out))
+    write_from(out, progress, |sink| reader.read(sink)).and_then(|()| close(out))
 }
 
-fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(ByteSink) -> Result<()>) -> Outcome {
+fn write_from(mut out: &File, progress: &Progress, read: impl FnOnce(ByteSink) -> Result<()>) -> Outcome {
     let mut write_failure = None;
     let outcome = read(&mut |bytes| {
         cancel::check()?;

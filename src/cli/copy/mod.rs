@@ -132,7 +132,7 @@ fn copy(
         FileKind::Directory if !recursive => {
             refuse("Is a directory; add -r to copy all that is in it".into())
         }
-        FileKind::Directory if lies_in(&target, Path::new(path)) => {
+        FileKind::Directory if is_inside(&target, Path::new(path)) => {
             refuse(format!("a folder cannot be copied into itself, as {}", target.display()))
         }
         FileKind::Directory => {
@@ -152,7 +152,7 @@ fn last_name(path: &OsStr) -> Option<&OsStr> {
     (!matches!(name, b"." | b"..")).then(|| OsStr::from_bytes(name))
 }
 
-fn lies_in(target: &Path, folder: &Path) -> bool {
+fn is_inside(target: &Path, folder: &Path) -> bool {
     let real = target.canonicalize().or_else(|_| folder_of(target).canonicalize());
     matches!((real, folder.canonicalize()), (Ok(target), Ok(folder)) if folder.is_dir() && target.starts_with(&folder))
 }

@@ -61,7 +61,7 @@ pub fn copy(
     ends_all: &(dyn Fn(&Error) -> bool + Sync),
     progress: &Progress,
 ) -> Result<bool> {
-    check_room(&top, dest)?;
+    check_free_space(&top, dest)?;
     let copier = Copier {
         work: Mutex::default(),
         more_work: Condvar::new(),
@@ -96,7 +96,7 @@ impl CopiedDir {
 }
 
 /// Fails if the copy cannot fit. What cannot be read counts as empty, and is reported when it is copied.
-fn check_room(top: &Node, dest: &Dest) -> Result<()> {
+fn check_free_space(top: &Node, dest: &Dest) -> Result<()> {
     let mut free_space = dest.free_space();
     let mut pending = vec![(top.clone(), dest.clone())];
     while let Some((directory, dest)) = pending.pop() {

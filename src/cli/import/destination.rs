@@ -55,7 +55,7 @@ impl Cleaner {
     fn start(clean_up: impl Fn() -> Result<()>) -> Result<Self> {
         /// The killed process's lock may outlive its pipe by a moment.
         const ATTEMPTS: usize = 200;
-        let (mut news, sender) = std::io::pipe()?;
+        let (mut receiver, sender) = std::io::pipe()?;
         let mut sender = Some(sender);
         // The cleaner keeps stderr open, so that whoever reads the import's messages to their end also waits
         // for the cleaning.
@@ -64,7 +64,7 @@ impl Cleaner {
             sender = None;
             // Out of reach of Ctrl-C, and of a kill of the whole process group.
             let _ = Pgrp::Leave.settle();
-            if news.read_exact(&mut [0]).is_err() {
+            if receiver.read_exact(&mut [0]).is_err() {
                 let is_busy = |_: &_| clean_up().is_err_and(|error| error.kind() == ErrorKind::Busy);
                 (0..ATTEMPTS).take_while(is_busy).for_each(|_| std::thread::sleep(Duration::from_millis(10)));
             }

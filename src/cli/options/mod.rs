@@ -77,8 +77,8 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         }
         _ => Access::Read,
     };
-    if let Some(reach) = options.deferred.external.or(options.fuse.allow_other.then_some(Allow::Beside)) {
-        (policy.linked, policy.raw) = (reach, reach);
+    if let Some(allow) = options.deferred.external.or(options.fuse.allow_other.then_some(Allow::Beside)) {
+        (policy.linked, policy.raw) = (allow, allow);
     }
     Ok(options)
 }

@@ -24,7 +24,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use tiles::Tiling;
 
-pub const KIND: FilterDef = FilterDef { id: 32026, name: "blosc2", open, parse, complete };
+pub const FILTER: FilterDef = FilterDef { id: 32026, name: "blosc2", open, parse, complete };
 
 const VERSION: u32 = 1;
 /// In the order of their codes. The code after these truncates precision, which loses data.
@@ -82,7 +82,7 @@ pub fn is_lossy(parameters: &[u32]) -> bool {
 
 /// The defaults are hdf5plugin's.
 fn parse(words: &[&str]) -> Result<Vec<u32>> {
-    let parsed = blosc::parse_settings(KIND.name, words, &LOSSLESS_FILTERS, Compressor::BloscLz as u32)?;
+    let parsed = blosc::parse_settings(FILTER.name, words, &LOSSLESS_FILTERS, Compressor::BloscLz as u32)?;
     match Compressor::from_code(parsed[2]) {
         Some(_) => Ok(parsed),
         None => Err(Error::invalid("only blosc has snappy")),

@@ -16,7 +16,7 @@ use super::zstd;
 use h5fs_base::error::{Error, Result};
 use packing::Svb;
 
-pub const KIND: FilterDef = FilterDef { id: 32020, name: "vbz", open, parse, complete };
+pub const FILTER: FilterDef = FilterDef { id: 32020, name: "vbz", open, parse, complete };
 
 const DEFAULT_LEVEL: u32 = 1;
 /// The reference filter counts bytes in 32 bits, and sets aside 4.25 for each integer.

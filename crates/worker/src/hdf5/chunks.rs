@@ -58,7 +58,7 @@ impl H5Dataset {
     }
 
     /// Gives `visit` every stored chunk. Returns false where the library's walk of the index cannot be trusted
-    /// or meets damage; [`chunk_place`](Self::chunk_place) then still finds those that it can.
+    /// or meets damage; [`locate_chunk`](Self::locate_chunk) then still finds those that it can.
     pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkInfo)) -> bool {
         unsafe extern "C" fn collect(
             corner: *const u64,
@@ -89,7 +89,7 @@ impl H5Dataset {
     }
 
     /// A chunk's location in a single file, or `None` if it was never written. `limit` is the most that it may claim.
-    pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkInfo>> {
+    pub fn locate_chunk(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkInfo>> {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
         // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a placeholder,
         // for which the driver notes the offset and reads nothing.

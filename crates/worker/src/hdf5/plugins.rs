@@ -55,18 +55,18 @@ macro_rules! filter_functions {
 }
 pub(super) use filter_functions;
 
-const STAND_INS: [H5Z_func_t; 48] = filter_functions!(stand_in:
+const WRAPPERS: [H5Z_func_t; 48] = filter_functions!(wrapper:
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23
     24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47
 );
 /// The id and the function that each wrapper calls.
-static ADOPTED: [OnceLock<(u32, H5Z_func_t)>; STAND_INS.len()] = [const { OnceLock::new() }; STAND_INS.len()];
+static ADOPTED: [OnceLock<(u32, H5Z_func_t)>; WRAPPERS.len()] = [const { OnceLock::new() }; WRAPPERS.len()];
 
-static MAX_CHUNK: AtomicUsize = AtomicUsize::new(0);
+static LARGEST_CHUNK: AtomicUsize = AtomicUsize::new(0);
 
 /// The most bytes that a plugin has returned at once since the last time that this was asked.
 pub fn take_largest_plugin_chunk() -> u64 {
-    MAX_CHUNK.swap(0, Relaxed) as u64
+    LARGEST_CHUNK.swap(0, Relaxed) as u64
 }
 
 /// Loads the plugin for a filter, if there is one, and has the library call it through a wrapper.
@@ -84,7 +84,7 @@ pub fn adopt(id: u32) {
         unsafe {
             H5Z_find(true, id as c_int, &mut class);
             if let Some(class) = class.as_mut() {
-                ADOPTED[slot].get_or_init(|| (id, std::mem::replace(&mut class.filter, STAND_INS[slot])));
+                ADOPTED[slot].get_or_init(|| (id, std::mem::replace(&mut class.filter, WRAPPERS[slot])));
             }
         }
     });
@@ -129,7 +129,7 @@ pub fn find(id: u32) -> H5Z_func_t {
     })
 }
 
-unsafe extern "C" fn stand_in<const SLOT: usize>(
+unsafe extern "C" fn wrapper<const SLOT: usize>(
     flags: c_uint,
     parameter_count: usize,
     parameters: *const c_uint,
@@ -163,7 +163,7 @@ pub unsafe fn run(function: H5Z_func_t, call: &FilterArgs) -> usize {
         // Some plugins fail with -1.
         let length = if length > isize::MAX as usize { 0 } else { length };
         *call.capacity = length.max(*call.capacity);
-        MAX_CHUNK.fetch_max(length, Relaxed);
+        LARGEST_CHUNK.fetch_max(length, Relaxed);
         length
     }
 }

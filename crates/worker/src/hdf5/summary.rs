@@ -40,13 +40,13 @@ pub fn summary(file: &Arc<H5File>, address: Address, detail: Detail) -> Result<O
 }
 
 fn attributes(object: &H5Object) -> Result<Vec<(ByteBuf, Result<ValueSummary>)>> {
-    let outline = |name: &[u8]| {
+    let summarise = |name: &[u8]| {
         let open = OpenAttribute::new(object, name)?;
         let value = Preview::take(&open.mapped.datatype, open.count(), || open.read(&object.file));
         Ok(ValueSummary { datatype: open.mapped.datatype, shape: open.shape, value })
     };
     let names = object.attribute_names()?;
-    Ok(names.iter().map(|name| (name.clone().into(), outline(name))).collect())
+    Ok(names.iter().map(|name| (name.clone().into(), summarise(name))).collect())
 }
 
 /// Whether a dataset is contiguous, and in its own file. Most are, and this tells so without a copy of its
@@ -75,13 +75,13 @@ fn any_dataset(dataset: &H5Dataset, detail: Detail) -> Result<ObjBody> {
     let shape = dataset.space()?.map(|space| space.shape);
     // Whether the value can be read here. Other files are opened only after the server's checks, and a summary runs no
     // plugin.
-    let is_at_hand = || {
+    let is_readable = || {
         !matches!(layout, Layout::External(_) | Layout::Virtual)
             && dataset.chunk_bytes() <= MAX_CHUNK_READ
             && Pipeline::new(layout.filters()).is_some()
     };
     let value = match &shape {
-        Some(shape) if detail != Detail::Bare && is_at_hand() => {
+        Some(shape) if detail != Detail::Bare && is_readable() => {
             let read = || dataset.read_elements(&Hyperslab::whole(shape));
             Preview::take(dataset.datatype(), element_count(shape), read)
         }

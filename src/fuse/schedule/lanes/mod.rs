@@ -164,9 +164,9 @@ impl<T: Clone> Lanes<T> {
             let blocker = attempt.token.blocker();
             match (attempt.state, blocker.filter(|_| age <= MAX_PARKED_AGE)) {
                 (AttemptState::Overdue, _) => {}
-                (AttemptState::Probe(scouted), _) if blocker == Some(scouted) => {}
-                (AttemptState::Probe(scouted), _) => {
-                    cleared.push(scouted);
+                (AttemptState::Probe(probed), _) if blocker == Some(probed) => {}
+                (AttemptState::Probe(probed), _) => {
+                    cleared.push(probed);
                     attempt.state = AttemptState::InTime;
                     attempt.since = now;
                     self.lanes[*lane].running += 1;

@@ -89,7 +89,7 @@ fn every_request_of_a_random_load_is_answered_or_abandoned_and_the_lanes_end_emp
 }
 
 #[test]
-fn of_many_requests_behind_one_lock_only_a_scout_keeps_its_thread() {
+fn of_many_requests_behind_one_lock_only_a_probe_keeps_its_thread() {
     let mut lanes = with_requests(10);
     let now = Instant::now();
     let mutex = parking_lot::Mutex::new(());

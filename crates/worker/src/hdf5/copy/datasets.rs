@@ -58,7 +58,7 @@ impl H5Copier {
     pub(super) fn create_dataset(
         &mut self,
         object: &H5Object,
-        place: Option<&NewLink>,
+        new_link: Option<&NewLink>,
         chunks: Option<&NewChunks>,
     ) -> Result<Option<Id>> {
         let original = object.id.raw();
@@ -98,7 +98,7 @@ impl H5Copier {
             filters::replace(&list, &chunks.chunking.filters)?;
         }
         self.use_format(self.format_of_dataset(object, &layout, &space)?)?;
-        let create = || match place {
+        let create = || match new_link {
             Some(NewLink { parent, name, naming }) => h5_id!(api::H5Dcreate2(
                 parent.raw(),
                 name,

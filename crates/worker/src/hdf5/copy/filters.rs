@@ -42,7 +42,7 @@ pub fn as_given<T>(filters: &[Filter], create: impl FnOnce() -> Result<T>) -> Re
 fn with_class(id: c_int, change: impl FnOnce(&mut H5Z_class2_t)) -> Result<()> {
     locked(|| {
         if h5!(api::H5Zfilter_avail(id)) != Ok(1) {
-            let stand_in = H5Z_class2_t {
+            let substitute = H5Z_class2_t {
                 version: 1,
                 id,
                 encoder_present: 1,
@@ -53,7 +53,7 @@ fn with_class(id: c_int, change: impl FnOnce(&mut H5Z_class2_t)) -> Result<()> {
                 filter: Some(fail),
             };
             // SAFETY: the class is whole. The library copies it.
-            h5!(unsafe { H5Zregister((&raw const stand_in).cast()) })?;
+            h5!(unsafe { H5Zregister((&raw const substitute).cast()) })?;
         }
         let mut class = null_mut();
         // SAFETY: the entry is used at once, and the library's lock keeps its table in place meanwhile.

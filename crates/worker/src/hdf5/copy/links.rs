@@ -74,23 +74,28 @@ impl H5Copier {
         if info.character_set == H5T_cset_t::H5T_CSET_UTF8 as c_int {
             h5!(api::H5Pset_char_encoding(naming.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }
-        let place = NewLink { parent, name: &name, naming };
+        let new_link = NewLink { parent, name: &name, naming };
         match link.header {
-            Some(header) => self.copy_hard_link(&place, header, chunks),
-            None => copy_other_link(&place, group, info.kind),
+            Some(header) => self.copy_hard_link(&new_link, header, chunks),
+            None => copy_other_link(&new_link, group, info.kind),
         }
     }
 
-    fn copy_hard_link(&mut self, place: &NewLink, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
+    fn copy_hard_link(
+        &mut self,
+        new_link: &NewLink,
+        header: Header,
+        chunks: Option<&NewChunks>,
+    ) -> Result<()> {
         if header.kind == Kind::Datatype {
             self.named_type(header.address)?;
             self.finish_type(header.address)?;
         }
         if !self.addresses.contains_key(&header.address) {
-            return self.create_object(header, Some(place), chunks);
+            return self.create_object(header, Some(new_link), chunks);
         }
         let copy = self.open(header.address)?;
-        h5!(api::H5Olink(copy.raw(), place.parent.raw(), place.name, place.naming.raw(), DEFAULT))?;
+        h5!(api::H5Olink(copy.raw(), new_link.parent.raw(), new_link.name, new_link.naming.raw(), DEFAULT))?;
         if self.pinned.remove(&header.address) {
             h5!(api::H5Odecr_refcount(copy.raw()))?;
         }
@@ -116,16 +121,16 @@ impl H5Copier {
     fn create_object(
         &mut self,
         header: Header,
-        place: Option<&NewLink>,
+        new_link: Option<&NewLink>,
         chunks: Option<&NewChunks>,
     ) -> Result<()> {
         let object = H5Object::open(&self.original, header.address)?;
         let copy = match header.kind {
-            Kind::Dataset => self.create_dataset(&object, place, chunks)?,
-            _ => Some(self.create_group(&object, place)?),
+            Kind::Dataset => self.create_dataset(&object, new_link, chunks)?,
+            _ => Some(self.create_group(&object, new_link)?),
         };
         let Some(copy) = copy else { return Ok(()) };
-        if place.is_none() {
+        if new_link.is_none() {
             self.pin(header.address, copy.raw())?;
         }
         self.note(header.address, &copy)?;
@@ -133,11 +138,11 @@ impl H5Copier {
         close(copy)
     }
 
-    fn create_group(&mut self, group: &H5Object, place: Option<&NewLink>) -> Result<Id> {
+    fn create_group(&mut self, group: &H5Object, new_link: Option<&NewLink>) -> Result<Id> {
         let list = h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?;
         properties::copy_of_group(group, &list)?;
         self.use_format(properties::format_of(group, self.base_format)?)?;
-        match place {
+        match new_link {
             Some(NewLink { parent, name, naming }) => {
                 h5_id!(api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT))
             }

@@ -144,19 +144,19 @@ pub(super) fn absent_first(vfds: &dyn Opener, path: &Path) -> Option<PathBuf> {
 /// A multi file may keep several kinds of content in one member.
 fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
     // For each of the 7 kinds of memory, the kind whose member holds it, or 0 for its own.
-    let (access, mut homes) = (h5_id!(api::H5Fget_access_plist(file.raw()))?, [0; 7]);
-    // SAFETY: `homes` has an entry for each kind of memory, and the other results may be null.
+    let (access, mut members) = (h5_id!(api::H5Fget_access_plist(file.raw()))?, [0; 7]);
+    // SAFETY: `members` has an entry for each kind of memory, and the other results may be null.
     h5!(unsafe {
         H5Pget_fapl_multi(
             access.raw(),
-            homes.as_mut_ptr().cast(),
+            members.as_mut_ptr().cast(),
             null_mut(),
             null_mut(),
             null_mut(),
             null_mut(),
         )
     })?;
-    let in_use = |&(_, kind): &(&str, i32)| [0, kind].contains(&homes[kind as usize]);
+    let in_use = |&(_, kind): &(&str, i32)| [0, kind].contains(&members[kind as usize]);
     Ok(MULTI_ENDINGS.into_iter().zip(1..).filter(in_use).map(|(ending, _)| ending).collect())
 }
 
