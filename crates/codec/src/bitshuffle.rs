@@ -4,9 +4,7 @@
 //! blocks are framed as in the LZ4 filter. The parameters are two versions, the element size, the
 //! elements in a block (0 for the default), the compressor and its level.
 
-use super::filter::{
-    Codec, Fault, FilterDef, FilterInput, INVALID, Outcome, claim, no_more, one_number, take,
-};
+use super::filter::{Codec, Fault, FilterDef, FilterInput, Outcome, claim, no_more, one_number, take};
 use super::scratch::Contexts;
 use super::transpose::{self, Joining};
 use super::{lz4, zstd};
@@ -107,11 +105,7 @@ impl Codec for Bitshuffle {
                     match compressor {
                         Compressor::Lz4 => lz4::decompress(packed, bits, out.len())?,
                         Compressor::Zstd(_) => {
-                            if zstd::decompress(packed, &mut bits[..out.len()], &mut contexts.zstd)
-                                != Ok(out.len())
-                            {
-                                return Err(INVALID);
-                            }
+                            zstd::decompress_exact(packed, &mut bits[..out.len()], &mut contexts.zstd)?;
                         }
                     }
                     &bits[..out.len()]

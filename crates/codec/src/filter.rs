@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use super::scratch::Contexts;
 use super::transpose::Joining;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::geometry::element_count;
 
 /// A filter that h5fs implements.
 pub struct FilterDef {
@@ -30,17 +31,13 @@ pub struct FilterInput<'a> {
     /// The shape of a chunk.
     pub shape: &'a [u64],
     pub element_size: u32,
-    /// Elements in a chunk.
-    pub elements: u64,
-    /// Elements along a chunk's last axis.
-    pub row: u64,
     /// False where an earlier filter may leave a part of an element at the end.
     pub whole_elements: bool,
 }
 
 impl FilterInput<'_> {
     pub fn bytes(&self) -> u64 {
-        self.elements.saturating_mul(self.element_size.into())
+        element_count(self.shape).saturating_mul(self.element_size.into())
     }
 }
 

@@ -34,13 +34,7 @@ impl Spec {
     /// cannot apply to such chunks is left out.
     pub fn filters(&self, element_size: usize, chunk: &[u64]) -> Vec<Filter> {
         let Ok(element_size @ 1..) = u32::try_from(element_size) else { return Vec::new() };
-        let mut input = FilterInput {
-            shape: chunk,
-            element_size,
-            elements: chunk.iter().fold(1, |product, &extent| extent.saturating_mul(product)),
-            row: chunk.last().copied().unwrap_or(1),
-            whole_elements: true,
-        };
+        let mut input = FilterInput { shape: chunk, element_size, whole_elements: true };
         let complete = |(id, parsed): &(u32, Vec<u32>)| {
             let kind = catalog::kind(*id)?;
             let parameters = (kind.complete)(parsed, &input)?;

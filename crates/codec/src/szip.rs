@@ -11,6 +11,7 @@ use super::rice::{self, Code};
 use super::scratch::Contexts;
 use super::transpose;
 use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::element_count;
 
 pub const FILTER: FilterDef = FilterDef { id: 4, name: "szip", open, parse, complete };
 
@@ -73,7 +74,8 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
 
 fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     let &[options, block] = parsed else { return None };
-    let line = if input.row < block.into() { input.elements } else { input.row };
+    let row = input.shape.last().copied().unwrap_or(1);
+    let line = if row < block.into() { element_count(input.shape) } else { row };
     let applies = matches!(input.element_size, 1 | 2 | 4 | 8)
         && input.whole_elements
         && line >= block.into()

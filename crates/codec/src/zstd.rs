@@ -56,6 +56,11 @@ pub fn decompress(stored: &[u8], out: &mut [u8], contexts: &mut ZstdContexts) ->
     })
 }
 
+/// Decodes a frame, which must fill `out`.
+pub fn decompress_exact(stored: &[u8], out: &mut [u8], contexts: &mut ZstdContexts) -> Outcome<()> {
+    if decompress(stored, out, contexts) == Ok(out.len()) { Ok(()) } else { Err(INVALID) }
+}
+
 /// Appends a frame to `stored`.
 pub fn compress(data: &[u8], level: i32, stored: &mut Vec<u8>, contexts: &mut ZstdContexts) -> Result<()> {
     let start = stored.len();

@@ -71,7 +71,7 @@ impl Compressor {
             Self::BloscLz => expand_blosclz(packed, out),
             Self::Lz4 | Self::Lz4Hc => return lz4::decompress(packed, out, out.len()),
             Self::Zlib => gzip::decompress(packed, out, inflater).ok(),
-            Self::Zstd => zstd::decompress(packed, out, zstd).ok(),
+            Self::Zstd => return zstd::decompress_exact(packed, out, zstd),
         };
         if written == Some(out.len()) { Ok(()) } else { Err(INVALID) }
     }

@@ -89,19 +89,20 @@ impl Tiling {
 
     /// The bytes in all chunks and in one, with their padding.
     pub fn padded_lens(&self) -> (usize, usize) {
-        let chunk_len = product(&parts(&self.chunk, &self.block)).saturating_mul(self.block_len());
-        (product(&parts(&self.shape, &self.chunk)).saturating_mul(chunk_len), chunk_len)
+        let count = |whole, part| element_count(&parts(whole, part)) as usize;
+        let chunk_len = count(&self.chunk, &self.block).saturating_mul(self.block_len());
+        (count(&self.shape, &self.chunk).saturating_mul(chunk_len), chunk_len)
     }
 
     fn bytes(&self, shape: &[u64]) -> usize {
-        product(shape).saturating_mul(self.element_size)
+        (element_count(shape) as usize).saturating_mul(self.element_size)
     }
 
     /// For each block of a chunk, the part of the array that it holds. That of a block of padding is empty.
     fn blocks_of(&self, chunk: usize) -> impl Iterator<Item = Hyperslab> {
         let origin = corner(chunk, &parts(&self.shape, &self.chunk), &self.chunk);
         let counts = parts(&self.chunk, &self.block);
-        (0..product(&counts)).map(move |block| {
+        (0..element_count(&counts) as usize).map(move |block| {
             let spans = corner(block, &counts, &self.block).into_iter().enumerate().map(|(axis, inside)| {
                 let start = origin[axis] + inside;
                 let end = (origin[axis] + self.chunk[axis]).min(self.shape[axis]);
@@ -157,10 +158,6 @@ impl Tiling {
         }
         blocks.into()
     }
-}
-
-fn product(extents: &[u64]) -> usize {
-    extents.iter().fold(1, |product, &extent| product.saturating_mul(extent as usize))
 }
 
 /// How many of `part` it takes to cover `whole` along each axis.

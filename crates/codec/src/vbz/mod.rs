@@ -74,18 +74,13 @@ impl Codec for Vbz {
             return Err(Fault::Damaged("the lengths in the header disagree"));
         }
         let out = claim(out, len)?;
-        let Contexts { zstd, block, .. } = contexts;
-        let mut expand = |into: &mut [u8]| match zstd::decompress(stored, into, zstd) {
-            Ok(written) if written == packed_len => Ok(()),
-            _ => Err(INVALID),
-        };
         match (self.packing, self.level) {
             (None, 0) => out.copy_from_slice(stored),
-            (None, _) => expand(out)?,
+            (None, _) => zstd::decompress_exact(stored, out, &mut contexts.zstd)?,
             (Some(packing), 0) => packing.unpack(stored, out)?,
             (Some(packing), _) => {
-                let packed = block.room(packed_len);
-                expand(packed)?;
+                let packed = contexts.block.room(packed_len);
+                zstd::decompress_exact(stored, packed, &mut contexts.zstd)?;
                 packing.unpack(packed, out)?;
             }
         }
