@@ -28,7 +28,8 @@ impl Task<'_> {
         COPIER.with_borrow_mut(|copier| {
             let copier = copier.as_mut().ok_or_else(not_begun)?;
             let outcome = step(copier, self);
-            copier.check_writes().and(outcome)
+            // A failed write is the cause of whatever else went wrong.
+            copier.output.check().and(outcome)
         })
     }
 
@@ -37,7 +38,7 @@ impl Task<'_> {
         &mut self,
         step: impl FnOnce(&mut H5Copier, &mut Self) -> Result<()>,
     ) -> Result<Remainder> {
-        self.copy(|copier, task| step(copier, task).map(|()| copier.take_remainder()))
+        self.copy(|copier, task| step(copier, task).map(|()| std::mem::take(&mut copier.remainder)))
     }
 
     pub fn finish_copy(&mut self) -> Result<()> {

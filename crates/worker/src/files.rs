@@ -24,8 +24,8 @@ const MAX_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 pub struct OpenFiles {
     server: Arc<ServerConn>,
     open: LruCache<u64, WorkerFile>,
-    /// The state of the `VfdSet` that the current call has used.
-    latest: Option<Arc<SourceState>>,
+    /// The state of the current call's `VfdSet`: whether any of its reads found a stale file or failing storage.
+    pub latest: Option<Arc<SourceState>>,
 }
 
 pub struct WorkerFile {
@@ -59,7 +59,7 @@ impl Deref for OpenObject {
     fn deref(&self) -> &hdf5::H5Object {
         match self {
             Self::Object(object) => object,
-            Self::Dataset(dataset) => dataset.object(),
+            Self::Dataset(dataset) => &dataset.object,
         }
     }
 }
@@ -67,10 +67,6 @@ impl Deref for OpenObject {
 impl OpenFiles {
     pub fn new(server: Arc<ServerConn>) -> Self {
         Self { server, open: LruCache::unbounded(), latest: None }
-    }
-
-    fn group(&self, number: u64) -> Option<&Rc<FileGroup>> {
-        self.open.iter().map(|(_, open)| &open.group).find(|group| group.number == number)
     }
 
     pub fn get(&mut self, spec: &FileSpec) -> Result<&mut WorkerFile> {
@@ -96,7 +92,8 @@ impl OpenFiles {
             count += 1;
             number == spec.number || count >= MAX_READ_FILES
         });
-        let group = self.group(spec.vfds).cloned().unwrap_or_else(|| {
+        let shared = self.open.iter().map(|(_, open)| &open.group).find(|group| group.number == spec.vfds);
+        let group = shared.cloned().unwrap_or_else(|| {
             let vfds = Arc::new(ProxySet::new(self.server.clone(), spec.salvage));
             Rc::new(FileGroup { number: spec.vfds, since: spec.now, vfds })
         });
@@ -109,11 +106,6 @@ impl OpenFiles {
             group,
             is_writable: spec.writable,
         })
-    }
-
-    /// Whether reads for the current call, or earlier ones in its `VfdSet`, found a stale file or failing storage.
-    pub fn take_state(&mut self) -> Option<Arc<SourceState>> {
-        self.latest.take()
     }
 
     pub fn close(&mut self, number: u64) {

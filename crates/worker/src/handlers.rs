@@ -1,6 +1,6 @@
 //! What a worker does for each [call](calls).
 
-use crate::task::Task;
+use crate::task::{Task, description};
 use crate::{hdf5, summaries};
 use h5fs_base::error::Result;
 use h5fs_store::protocol::calls::{self, Call, Name};
@@ -22,7 +22,7 @@ macro_rules! handlers {
 }
 
 handlers! { |task|
-    CreateFile { path } => task.create_file(path.as_ref())?;
+    CreateFile { path } => hdf5::heartbeat::waiting(|| hdf5::create_file(path.as_ref()))?;
     Open {} => task.opened()?;
     OpenToWrite {} => task.opened()?;
     Flush {} => task.file()?.flush()?;
@@ -40,7 +40,7 @@ handlers! { |task|
     NamedType {} => task.object()?.named_type()?;
 
     Survey { addresses, detail } => summaries::many(task, &addresses, detail)?;
-    OneSketch { detail } => summaries::one(task, detail)?;
+    OneSketch { detail } => hdf5::summary(&task.file()?, task.address(), detail)?;
 
     Links {} => task.listing()?;
     LinkCount {} => task.group()?.link_count()?;
@@ -72,7 +72,7 @@ handlers! { |task|
     SetScales { scales } => task.object()?.set_scales(&scales)?;
     SetScaleUsers { users } => task.object()?.set_scale_users(&users)?;
 
-    Describe {} => task.describe()?;
+    Describe {} => description(&*task.dataset()?);
     Space {} => task.dataset()?.space()?;
     TypeInWords {} => task.dataset()?.describe_type()?;
     FillValue {} => task.dataset()?.fill_value()?;
@@ -85,7 +85,7 @@ handlers! { |task|
     ReadElements { slab } => task.dataset()?.read_elements(&slab)?;
     IndexChunks { grid } => task.index_chunks(&grid)?;
     LocateChunks { grid, numbers, limit } => task.locate_chunks(&grid, &numbers, limit)?;
-    ReadChunk { corner, limit } => task.read_chunk(&corner, limit)?;
+    ReadChunk { corner, limit } => task.dataset()?.read_chunk(&corner, limit)?;
     Write { slab, heap } => task.written_dataset()?.write(&slab, task.payload, &heap)?;
     WriteChunks { chunks } => task.write_chunks(&chunks)?;
     Resize { shape } => task.resize(&shape)?;

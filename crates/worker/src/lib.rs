@@ -37,7 +37,8 @@ use memory::MemoryLimits;
 use server_conn::ServerConn;
 use task::Task;
 
-/// If this process was started as a worker, serves until the server goes away, and exits.
+/// If this process was started as a worker, closes all but the standard descriptors, serves through those until the
+/// server goes away, and exits.
 ///
 /// # Safety
 /// The process has one thread, and has opened no descriptor yet.
@@ -52,15 +53,6 @@ pub unsafe fn run_if_worker() {
         let _ = writeln!(io::stdout(), "{WORKER_NAME} it is h5fs {VERSION}, but the library is {version}");
         std::process::exit(1);
     }
-    // SAFETY: as the caller promises.
-    unsafe { become_worker(server) }
-}
-
-/// Serves the process `server`, through the standard descriptors.
-///
-/// # Safety
-/// The process has one thread. This closes all other descriptors. Nothing that owns one may be used again.
-unsafe fn become_worker(server: u32) -> ! {
     // Only the server logs. It learns of a panic from a `Notice::Fatal`.
     log::set_max_level(log::LevelFilter::Off);
     std::panic::set_hook(Box::new(|_| {}));
@@ -147,8 +139,8 @@ fn carry_out(
             memory::limit() >> 20
         ));
     }
-    let output = if reply.is_ok() { task.into_output() } else { Vec::new() };
-    let state = files.take_state();
+    let output = if reply.is_ok() { task.output } else { Vec::new() };
+    let state = files.latest.take();
     let is_stale = state.as_ref().is_some_and(|state| state.stale.load(Relaxed));
     let outage = state.and_then(|state| state.outage.get().cloned());
     let current = rpc.file.as_ref().map(|file| file.number);

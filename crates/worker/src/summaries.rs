@@ -11,10 +11,6 @@ use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 /// One call stops after this, so that other calls need not wait long and the reply stays small.
 const MAX_BATCH: Duration = Duration::from_millis(30);
 
-pub fn one(task: &mut Task, detail: Detail) -> Result<ObjSummary> {
-    hdf5::summary(&task.file()?, task.address(), detail)
-}
-
 /// Goes depth first, for as long as there is time. An object that fails has `None`, and is left for a call of its own.
 pub fn many(
     task: &mut Task,

@@ -1,6 +1,5 @@
 //! One call in a worker: the objects that it is about, and the calls that take more than one step.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,25 +34,16 @@ pub struct Task<'a> {
     pub payload: &'a [u8],
     server: &'a ServerConn,
     files: &'a mut OpenFiles,
-    output: Vec<u8>,
+    /// The reply's payload.
+    pub output: Vec<u8>,
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(
-        rpc: &'a Rpc,
-        payload: &'a [u8],
-        server: &'a ServerConn,
-        files: &'a mut OpenFiles,
-    ) -> Self {
+    pub fn new(rpc: &'a Rpc, payload: &'a [u8], server: &'a ServerConn, files: &'a mut OpenFiles) -> Self {
         if let Some(open) = rpc.file.as_ref().and_then(|file| files.peek(file.number)) {
             rpc.release.iter().for_each(|&address| open.release(address));
         }
         Self { rpc, payload, server, files, output: Vec::new() }
-    }
-
-    /// The reply's payload.
-    pub(super) fn into_output(self) -> Vec<u8> {
-        self.output
     }
 
     fn open(&mut self) -> Result<&mut WorkerFile> {
@@ -100,18 +90,14 @@ impl<'a> Task<'a> {
         Ok(dataset)
     }
 
-    pub fn create_file(&self, path: &Path) -> Result<()> {
-        heartbeat::waiting(|| hdf5::create_file(path))
-    }
-
     pub fn opened(&mut self) -> Result<FileInfo> {
         let WorkerFile { file, group, .. } = self.open()?;
         let is_set = file.vfd().is_none();
         let members = if is_set { group.vfds.open_vfds() } else { Vec::new() };
-        let newest = members.iter().max_by_key(|vfd| vfd.modified()).unwrap_or(file.first_vfd());
+        let newest = members.iter().max_by_key(|vfd| vfd.modified()).unwrap_or(&file.first);
         Ok(FileInfo {
-            path: file.path().into(),
-            first: file.first_vfd().identity(),
+            path: file.path.clone().into(),
+            first: file.first.identity(),
             newest: newest.source().version(),
             is_set,
             has_cache_image: file.has_cache_image(),
@@ -165,11 +151,7 @@ impl<'a> Task<'a> {
     /// Describes a dataset, unless it is virtual: finding the shape of one may open all its sources.
     fn describe_quickly(&mut self, address: Address) -> Option<Description> {
         let dataset = self.open().ok()?.dataset(address).ok()?;
-        (*dataset.layout() != Layout::Virtual).then(|| description(&dataset))
-    }
-
-    pub fn describe(&mut self) -> Result<Description> {
-        Ok(description(&*self.dataset()?))
+        (dataset.layout != Layout::Virtual).then(|| description(&dataset))
     }
 
     /// Lists the attributes with their small values, as those are mostly read next. With `only_few`, returns `None` if
@@ -202,7 +184,7 @@ impl<'a> Task<'a> {
 
     pub fn create_dataset(&mut self, new: &NewDataset) -> Result<(Header, Description)> {
         let dataset = Rc::new(self.object()?.create_dataset(new)?);
-        let header = dataset.object().header()?;
+        let header = dataset.object.header()?;
         self.open()?.keep(header.address, OpenObject::Dataset(dataset.clone()));
         Ok((header, description(&dataset)))
     }
@@ -255,11 +237,6 @@ impl<'a> Task<'a> {
         Ok(numbers.iter().map(|&number| dataset.locate_chunk(number, &grid.corner(number), limit)).collect())
     }
 
-    pub fn read_chunk(&mut self, corner: &[u64], limit: u64) -> Result<Option<(u32, ByteBuf)>> {
-        let mut stored = Vec::new();
-        Ok(self.dataset()?.read_chunk(corner, limit, &mut stored)?.map(|skipped| (skipped, stored.into())))
-    }
-
     /// Writes encoded chunks whose bytes stay in the server. libhdf5 passes a chunk's buffer to the driver unread, so
     /// it gets a placeholder of the same size. The server writes the real bytes wherever the driver is told to write
     /// that.
@@ -281,22 +258,21 @@ impl<'a> Task<'a> {
     }
 }
 
-fn description(dataset: &hdf5::H5Dataset) -> Description {
+pub fn description(dataset: &hdf5::H5Dataset) -> Description {
     let space = dataset.space();
-    let has_few_chunks = match (dataset.layout().chunking(), &space) {
+    let has_few_chunks = match (dataset.layout.chunking(), &space) {
         (Some(chunking), Ok(Some(space))) => {
             Grid::new(&space.shape, &chunking.shape).is_some_and(|grid| grid.count() <= FEW_CHUNKS)
         }
         _ => true,
     };
     let datatype = dataset.datatype();
-    let wants_fill = dataset.layout().chunking().is_some()
-        && !datatype.is_variable()
-        && datatype.size as u64 <= SMALL_VALUE;
+    let wants_fill =
+        dataset.layout.chunking().is_some() && !datatype.is_variable() && datatype.size as u64 <= SMALL_VALUE;
     Description {
-        datatype: dataset.datatype().clone(),
+        datatype: datatype.clone(),
         is_verbatim: dataset.is_verbatim(),
-        layout: dataset.layout().clone(),
+        layout: dataset.layout.clone(),
         space,
         offset: dataset.offset(),
         stored_size: has_few_chunks.then(|| dataset.stored_size()),

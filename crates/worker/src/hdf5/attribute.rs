@@ -11,8 +11,7 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, MappedType};
-use super::{H5File, H5Object, heartbeat, space};
-use crate::hdf5::api;
+use super::{H5File, H5Object, api, heartbeat, space};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Attribute, AttributeType, Class, Dataspace, Datatype, Elements, StoredAs};
@@ -39,10 +38,10 @@ pub(super) struct OpenAttribute {
 impl OpenAttribute {
     pub fn new(object: &H5Object, name: &[u8]) -> Result<Self> {
         let name = c_string(name)?;
-        let id = h5_id!(api::H5Aopen(object.id.raw(), &name, DEFAULT))?;
-        let stored = h5_id!(api::H5Aget_type(id.raw()))?;
+        let id = api::H5Aopen(object.id.raw(), &name, DEFAULT)?;
+        let stored = api::H5Aget_type(id.raw())?;
         let mapped = MappedType::new(&stored)?;
-        let shape = space::shape(&h5_id!(api::H5Aget_space(id.raw()))?)?;
+        let shape = space::shape(&api::H5Aget_space(id.raw())?)?;
         Ok(Self { id, stored, mapped, shape })
     }
 
@@ -120,7 +119,7 @@ impl H5Object {
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
         let name = c_string(name)?;
-        Ok(!name.is_empty() && h5!(api::H5Aexists(self.id.raw(), &name))? > 0)
+        Ok(!name.is_empty() && api::H5Aexists(self.id.raw(), &name)? > 0)
     }
 
     pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<OpenAttribute>> {
@@ -189,7 +188,7 @@ impl H5Object {
                 (Class::Text { .. }, Class::Text { .. })
             ) {
                 // A longer string keeps its padding and character set.
-                h5!(api::H5Tset_size(mapped.memory.raw(), datatype.size))?;
+                api::H5Tset_size(mapped.memory.raw(), datatype.size)?;
                 stored = Some(mapped.memory);
             }
         }
@@ -203,7 +202,7 @@ impl H5Object {
             _ => types::build(&value.datatype)?,
         };
         if *stored_as == StoredAs::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
-            h5!(api::H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+            api::H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8)?;
         }
         self.store_attribute(name, &stored, value.shape.as_deref(), &value.elements)
     }
@@ -232,14 +231,15 @@ impl H5Object {
         let space = shape.map_or_else(space::create_null, |shape| space::create(&Dataspace::fixed(shape)))?;
         let create = |name: &[u8]| {
             let name = c_string(name)?;
-            h5_id!(api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT))
-                .map_err(|error| match error.to_string().contains("too large") {
+            api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT).map_err(
+                |error| match error.to_string().contains("too large") {
                     true => Error::new(
                         ErrorKind::Os(libc::E2BIG),
                         "in this object's old format, only a string attribute can pass 64 KiB",
                     ),
                     false => error,
-                })
+                },
+            )
         };
         if self.has_attribute(name)? {
             // Only a large one is first made under a trial name, as each trial uses up one of the object's
@@ -257,16 +257,15 @@ impl H5Object {
 
     pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
         let name = c_string(name)?;
-        h5!(api::H5Adelete(self.id.raw(), &name)).map(drop)
+        api::H5Adelete(self.id.raw(), &name).map(drop)
     }
 
     /// The copy has the same stored type, and its references are intact.
     pub fn copy_attribute(&self, name: &[u8], to: &H5Object, new_name: &[u8]) -> Result<()> {
         let open = self.open_attribute(name)?.ok_or(Error::not_found())?;
         let OpenAttribute { id, stored, mapped, .. } = &open;
-        let (space, new_name) = (h5_id!(api::H5Aget_space(id.raw()))?, c_string(new_name)?);
-        let copy =
-            h5_id!(api::H5Acreate2(to.id.raw(), &new_name, stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
+        let (space, new_name) = (api::H5Aget_space(id.raw())?, c_string(new_name)?);
+        let copy = api::H5Acreate2(to.id.raw(), &new_name, stored.raw(), space.raw(), DEFAULT, DEFAULT)?;
         let copied = mapped.receive(&self.file, open.count(), |values| {
             // SAFETY: there is room for all its elements, of the type that is asked for.
             h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), values) })?;

@@ -10,7 +10,7 @@ use hdf5_sys::h5i::hid_t;
 pub use hdf5::sync::sync as locked;
 pub use hdf5_sys::h5p::H5P_DEFAULT as DEFAULT;
 
-use crate::hdf5::api;
+use super::api;
 use h5fs_base::error::{Error, Result};
 
 /// Makes a call under the library's lock, for a function that cannot fail or whose failure is not a negative
@@ -95,6 +95,11 @@ impl Id {
     pub fn raw(&self) -> hid_t {
         self.0
     }
+
+    /// For a caller that closes it, and checks that this worked.
+    pub fn into_raw(self) -> hid_t {
+        std::mem::ManuallyDrop::new(self).0
+    }
 }
 
 impl Drop for Id {
@@ -127,9 +132,9 @@ pub unsafe fn take_string(text: *mut c_char) -> Vec<u8> {
 }
 
 /// Fetches a string from a function that takes a buffer and its size, and returns the whole length.
-pub fn sized_string(get: impl Fn(*mut c_char, usize) -> Result<isize>) -> Result<Vec<u8>> {
-    let mut text = vec![0u8; get(std::ptr::null_mut(), 0)? as usize + 1];
-    get(text.as_mut_ptr().cast(), text.len())?;
+pub fn sized_string(get: impl Fn(*mut c_char, usize) -> isize) -> Result<Vec<u8>> {
+    let mut text = vec![0u8; h5!(get(std::ptr::null_mut(), 0))? as usize + 1];
+    h5!(get(text.as_mut_ptr().cast(), text.len()))?;
     Ok(until_nul(&text).to_vec())
 }
 

@@ -4,40 +4,35 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::{ptr, slice};
 
 use hdf5_sys::h5d::*;
+use serde_bytes::ByteBuf;
 
 use super::call::DEFAULT;
-use super::{H5Dataset, driver, heartbeat};
-use crate::hdf5::api;
+use super::{H5Dataset, api, driver, heartbeat};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid};
-use h5fs_base::model::{ChunkInfo, MAX_CHUNK};
+use h5fs_base::model::{ChunkInfo, Layout, MAX_CHUNK};
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: H5D_chunk_index_t = 4;
 
-struct Listing<'a> {
-    grid: &'a Grid,
-    /// How many more chunks there can be. It ends the walk of a damaged index that goes round in a circle.
-    room: u64,
-    /// See [`H5Dataset::folded_axes`].
-    folded: Vec<u64>,
-    visit: &'a mut dyn FnMut(ChunkInfo),
+/// The true corner of a chunk that the library reports at `corner`. See [`H5Dataset::folded_axes`].
+fn unfold(corner: &[u64], chunk: &[u64], folded: &[u64]) -> Axes<u64> {
+    let (mut corner, unlimited) = (Axes::from(corner), folded.len());
+    if unlimited > 0 {
+        let mut rest = corner[unlimited] / chunk[unlimited];
+        for (axis, &count) in folded.iter().enumerate().rev() {
+            corner[axis] = rest % count * chunk[axis];
+            rest /= count;
+        }
+        corner[unlimited] = rest * chunk[unlimited];
+    }
+    corner
 }
 
-impl Listing<'_> {
-    /// The true corner of a chunk that the library reports at `corner`.
-    fn unfold(&self, corner: &[u64]) -> Axes<u64> {
-        let (mut corner, chunk) = (Axes::from(corner), self.grid.chunk());
-        let unlimited = self.folded.len();
-        if unlimited > 0 {
-            let mut rest = corner[unlimited] / chunk[unlimited];
-            for (axis, &count) in self.folded.iter().enumerate().rev() {
-                corner[axis] = rest % count * chunk[axis];
-                rest /= count;
-            }
-            corner[unlimited] = rest * chunk[unlimited];
-        }
-        corner
+pub(super) fn check_corner(layout: &Layout, corner: &[u64]) -> Result<()> {
+    match layout.chunking().is_some_and(|chunking| chunking.shape.len() == corner.len()) {
+        true => Ok(()),
+        false => Err(Error::io("internal error: a chunk's corner does not have the dataset's rank")),
     }
 }
 
@@ -47,7 +42,7 @@ impl H5Dataset {
     /// most chunks that each of them can have.
     fn folded_axes(&self, grid: &Grid) -> Option<Vec<u64>> {
         let mut index = 0;
-        h5!(api::H5Dget_chunk_index_type(self.raw(), &mut index)).ok()?;
+        api::H5Dget_chunk_index_type(self.raw(), &mut index).ok()?;
         if index != EXTENSIBLE_ARRAY {
             return Some(Vec::new());
         }
@@ -60,32 +55,33 @@ impl H5Dataset {
     /// Gives `visit` every stored chunk. Returns false where the library's walk of the index cannot be trusted
     /// or meets damage; [`locate_chunk`](Self::locate_chunk) then still finds those that it can.
     pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkInfo)) -> bool {
-        unsafe extern "C" fn collect(
+        type Each<'a> = &'a mut dyn FnMut(*const u64, c_uint, u64, u64) -> c_int;
+        unsafe extern "C" fn pass_on(
             corner: *const u64,
-            skipped: c_uint,
+            mask: c_uint,
             offset: u64,
             size: u64,
-            listing: *mut c_void,
+            each: *mut c_void,
         ) -> c_int {
-            // SAFETY: `listing` is the one below, and the corner has a value for each axis.
-            let (listing, corner) = unsafe {
-                let listing = &mut *listing.cast::<Listing>();
-                let rank = listing.grid.chunk().len();
-                (listing, slice::from_raw_parts(corner, rank))
-            };
-            let Ok(size) = size.try_into() else { return -1 };
-            let Some(number) = listing.grid.number(&listing.unfold(corner)) else { return 0 };
-            let Some(room) = listing.room.checked_sub(1) else { return -1 };
-            listing.room = room;
-            (listing.visit)(ChunkInfo { number, offset, size, skipped });
-            heartbeat::step();
-            0
+            // SAFETY: `each` is the closure below.
+            unsafe { (*each.cast::<Each>())(corner, mask, offset, size) }
         }
         let Some(folded) = self.folded_axes(grid) else { return false };
-        let room = grid.count().min(self.object().file.first_vfd().source().present_len());
-        let mut listing = Listing { grid, room, folded, visit };
-        // SAFETY: `collect` takes the last argument for the listing that it is.
-        h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast()) }).is_ok()
+        // How many more chunks there can be. It ends the walk of a damaged index that goes round in a circle.
+        let mut room = grid.count().min(self.object.file.first.source().present_len());
+        let mut each: Each = &mut |corner, skipped, offset, size| {
+            // SAFETY: the library passes a value for each axis.
+            let corner = unsafe { slice::from_raw_parts(corner, grid.chunk().len()) };
+            let Ok(size) = size.try_into() else { return -1 };
+            let Some(number) = grid.number(&unfold(corner, grid.chunk(), &folded)) else { return 0 };
+            let Some(left) = room.checked_sub(1) else { return -1 };
+            room = left;
+            visit(ChunkInfo { number, offset, size, skipped });
+            heartbeat::step();
+            0
+        };
+        // SAFETY: `pass_on` takes the last argument for the closure that it is.
+        h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(pass_on), (&raw mut each).cast()) }).is_ok()
     }
 
     /// A chunk's location in a single file, or `None` if it was never written. `limit` is the most that it may claim.
@@ -107,13 +103,6 @@ impl H5Dataset {
         Ok(Some(ChunkInfo { number, offset, size: size as u32, skipped }))
     }
 
-    fn check_corner(&self, corner: &[u64]) -> Result<()> {
-        match self.layout().chunking().is_some_and(|chunking| chunking.shape.len() == corner.len()) {
-            true => Ok(()),
-            false => Err(Error::io("internal error: a chunk's corner does not have the dataset's rank")),
-        }
-    }
-
     fn plausible_size(&self, corner: &[u64], limit: u64) -> Result<Option<usize>> {
         match self.chunk_size(corner)? {
             Some(size) if size as u64 > limit.min(MAX_CHUNK) => {
@@ -128,7 +117,7 @@ impl H5Dataset {
         // Only the error's text tells an absent chunk from a damaged index. A test checks that these words
         // stay.
         const ABSENT: [&str; 2] = ["chunk address isn't defined", "storage is not initialized"];
-        self.check_corner(corner)?;
+        check_corner(&self.layout, corner)?;
         let mut size = 0;
         // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.
         match h5!(unsafe {
@@ -139,20 +128,19 @@ impl H5Dataset {
         }
     }
 
-    /// Puts a chunk's stored bytes into `stored`. Returns the filters that it skips, or `None` for a chunk
-    /// that was never written.
-    pub fn read_chunk(&self, corner: &[u64], limit: u64, stored: &mut Vec<u8>) -> Result<Option<u32>> {
+    /// A chunk's mask of skipped filters and its stored bytes, or `None` if it was never written.
+    pub fn read_chunk(&self, corner: &[u64], limit: u64) -> Result<Option<(u32, ByteBuf)>> {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
-        stored.resize(size, 0);
+        let mut stored = vec![0u8; size];
         let (mut skipped, out) = (0, stored.as_mut_ptr().cast());
         // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.
         h5!(unsafe { H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out, &mut size) })?;
-        Ok(Some(skipped))
+        Ok(Some((skipped, stored.into())))
     }
 
     /// Stores a chunk to which every filter has been applied.
     pub fn write_chunk(&self, corner: &[u64], stored: &[u8]) -> Result<()> {
-        self.check_corner(corner)?;
+        check_corner(&self.layout, corner)?;
         let write = |data: &[u8]| {
             // SAFETY: the corner has a value for each axis, and the length is that of `data`.
             h5!(unsafe {
@@ -161,12 +149,12 @@ impl H5Dataset {
         };
         // The library keeps the old filter mask unless the chunk changes its size. So if the old chunk skips
         // a filter, first write one that is a byte longer.
-        if !self.layout().filters().is_empty() && self.chunk_size(corner)? == Some(stored.len()) {
-            let mut old = Vec::new();
-            if self.read_chunk(corner, MAX_CHUNK, &mut old)? != Some(0) {
-                old.push(0);
-                write(&old)?;
-            }
+        if !self.layout.filters().is_empty()
+            && self.chunk_size(corner)? == Some(stored.len())
+            && let Some((1.., mut old)) = self.read_chunk(corner, MAX_CHUNK)?
+        {
+            old.push(0);
+            write(&old)?;
         }
         write(stored).map(drop)
     }

@@ -9,8 +9,7 @@ use hdf5_sys::h5p::*;
 
 use super::call::{DEFAULT, c_string};
 
-use super::{H5Dataset, H5Object, space, types};
-use crate::hdf5::api;
+use super::{H5Dataset, H5Object, api, space, types};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Chunking, NewDataset};
 
@@ -21,15 +20,15 @@ const INDEX_NODE: u32 = 8;
 /// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
 /// It tracks the order of creation, without which netCDF refuses to write. New objects inherit that.
 pub fn create_file(path: &Path) -> Result<()> {
-    let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(api::H5Pcreate(*H5P_FILE_ACCESS))?);
-    h5!(api::H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
-    let creation = h5_id!(api::H5Pcreate(*H5P_FILE_CREATE))?;
-    h5!(api::H5Pset_istore_k(creation.raw(), INDEX_NODE))?;
+    let (name, access) = (c_string(path.as_os_str().as_bytes())?, api::H5Pcreate(*H5P_FILE_ACCESS)?);
+    api::H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18)?;
+    let creation = api::H5Pcreate(*H5P_FILE_CREATE)?;
+    api::H5Pset_istore_k(creation.raw(), INDEX_NODE)?;
     let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
-    h5!(api::H5Pset_link_creation_order(creation.raw(), order))?;
-    h5!(api::H5Pset_attr_creation_order(creation.raw(), order))?;
-    let file = h5!(api::H5Fcreate(&name, H5F_ACC_TRUNC, creation.raw(), access.raw()))?;
-    h5!(api::H5Fclose(file)).map(drop)
+    api::H5Pset_link_creation_order(creation.raw(), order)?;
+    api::H5Pset_attr_creation_order(creation.raw(), order)?;
+    let file = api::H5Fcreate(&name, H5F_ACC_TRUNC, creation.raw(), access.raw())?;
+    api::H5Fclose(file.into_raw()).map(drop)
 }
 
 impl H5Object {
@@ -39,11 +38,11 @@ impl H5Object {
         if new.space.shape.len() > space::MAX_AXES {
             return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MAX_AXES)));
         }
-        let properties = h5_id!(api::H5Pcreate(*H5P_DATASET_CREATE))?;
+        let properties = api::H5Pcreate(*H5P_DATASET_CREATE)?;
         let list = properties.raw();
-        h5!(api::H5Pset_obj_track_times(list, 0))?;
+        api::H5Pset_obj_track_times(list, 0)?;
         let order = self.creation_order()?;
-        h5!(api::H5Pset_attr_creation_order(list, order))?;
+        api::H5Pset_attr_creation_order(list, order)?;
         if let Some(Chunking { shape, filters, .. }) = &new.chunking {
             // SAFETY: the rank is the length of `shape`.
             h5!(unsafe { H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()) })?;
@@ -58,10 +57,9 @@ impl H5Object {
                 h5!(unsafe { H5Pset_fill_value(list, mapped.memory.raw(), value) }).map(drop)
             })?;
         }
-        let id = h5_id!(api::H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
-            .map_err(|error| {
-                error.with_kind(ErrorKind::InvalidInput).about("HDF5 cannot make such a dataset")
-            })?;
+        let id = api::H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT).map_err(
+            |error| error.with_kind(ErrorKind::InvalidInput).about("HDF5 cannot make such a dataset"),
+        )?;
         H5Dataset::from_object(H5Object::new(id, &self.file))
     }
 }

@@ -11,11 +11,10 @@ use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
-use super::call::{DEFAULT, Id, until_nul};
-use super::space::{self, MAX_AXES};
+use super::call::{Id, until_nul};
+use super::space::{self, MAX_AXES, Selected};
 use super::types::{self, MappedType};
-use super::{H5File, H5Object, filters, heap_guard};
-use crate::hdf5::api;
+use super::{H5File, H5Object, api, filters, heap_guard};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{
@@ -30,18 +29,18 @@ const SOURCE_CACHE: u64 = 8 << 20;
 const EXTERNAL_FILES: u64 = 1 << 7;
 
 pub struct H5Dataset {
-    object: H5Object,
+    pub object: H5Object,
     stored: Id,
     mapped: MappedType,
     /// An error if the fill value is damaged, which the library decodes along with the rest.
     properties: Result<Id>,
-    layout: Layout,
+    pub layout: Layout,
 }
 
 /// Has the library keep one chunk, of up to `cache` bytes.
 pub(super) fn access_list(cache: u64) -> Result<Id> {
-    let access = h5_id!(api::H5Pcreate(*H5P_DATASET_ACCESS))?;
-    h5!(api::H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
+    let access = api::H5Pcreate(*H5P_DATASET_ACCESS)?;
+    api::H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75)?;
     Ok(access)
 }
 
@@ -61,9 +60,9 @@ impl H5Dataset {
     }
 
     pub(super) fn from_object(object: H5Object) -> Result<Self> {
-        let stored = h5_id!(api::H5Dget_type(object.id.raw()))?;
+        let stored = api::H5Dget_type(object.id.raw())?;
         // Guarded, as this reads a variable-length fill value from the global heap.
-        let properties = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(object.id.raw())));
+        let properties = heap_guard::guarded(|| api::H5Dget_create_plist(object.id.raw()));
         let layout = match &properties {
             Ok(properties) => layout(properties)?,
             // The layout is unknown. Calling it compact leaves all reads to the library.
@@ -82,16 +81,8 @@ impl H5Dataset {
         self.object.id.raw()
     }
 
-    pub fn object(&self) -> &H5Object {
-        &self.object
-    }
-
     pub fn datatype(&self) -> &Datatype {
         &self.mapped.datatype
-    }
-
-    pub fn layout(&self) -> &Layout {
-        &self.layout
     }
 
     /// Whether stored bytes become elements without the library, by a [`Conversion`](h5fs_base::model::Conversion).
@@ -110,7 +101,7 @@ impl H5Dataset {
 
     /// `None` for a null dataspace.
     pub fn space(&self) -> Result<Option<Dataspace>> {
-        space::extent(&h5_id!(api::H5Dget_space(self.raw()))?)
+        space::extent(&api::H5Dget_space(self.raw())?)
     }
 
     pub fn stored_size(&self) -> u64 {
@@ -156,9 +147,11 @@ impl H5Dataset {
     /// `H5Dread` of a type that is not variable. `out` must be zeros, as the library skips what was never
     /// written, and the padding of what it converts.
     pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
-        self.check_length(slab, out.len())?;
+        space::check_length(slab, self.datatype().size, out.len())?;
         // SAFETY: the length has just been checked.
-        unsafe { self.read_into(slab, out.as_mut_ptr().cast()) }?;
+        self.transfer(slab, |selected| unsafe {
+            selected.read(&self.mapped.memory, out.as_mut_ptr().cast())
+        })?;
         self.mapped.conversion.after_reading(out);
         Ok(())
     }
@@ -166,16 +159,8 @@ impl H5Dataset {
     /// `H5Dread` of any type.
     pub fn read_elements(&self, slab: &Hyperslab) -> Result<Elements> {
         // SAFETY: `receive` gives room for as many elements as it is told.
-        self.mapped.receive(&self.object.file, slab.count(), |out| unsafe { self.read_into(slab, out) })
-    }
-
-    /// # Safety
-    /// `out` has room for the selected elements.
-    unsafe fn read_into(&self, slab: &Hyperslab, out: *mut std::ffi::c_void) -> Result<()> {
-        self.transfer(slab, |memory, file| {
-            // SAFETY: `out` has room for the selected elements, as the caller promises.
-            h5!(unsafe { H5Dread(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, out) })
-        })
+        let read = |out| self.transfer(slab, |selected| unsafe { selected.read(&self.mapped.memory, out) });
+        self.mapped.receive(&self.object.file, slab.count(), read)
     }
 
     /// Refuses values that would not read back as they are written.
@@ -185,12 +170,10 @@ impl H5Dataset {
 
     /// `H5Dwrite`.
     pub fn write(&self, slab: &Hyperslab, elements: &[u8], heap: &Heap) -> Result<()> {
-        self.check_length(slab, elements.len())?;
+        space::check_length(slab, self.datatype().size, elements.len())?;
         self.mapped.send_parts(elements, heap, |data| {
-            self.transfer(slab, |memory, file| {
-                // SAFETY: `data` holds the selected elements, as `check_length` has shown.
-                h5!(unsafe { H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data) })
-            })
+            // SAFETY: `data` holds the selected elements, as `check_length` has shown.
+            self.transfer(slab, |selected| unsafe { selected.write(&self.mapped.memory, data) })
         })
     }
 
@@ -206,22 +189,14 @@ impl H5Dataset {
         h5!(unsafe { H5Dset_extent(self.raw(), shape.as_ptr()) }).map(drop)
     }
 
-    fn check_length(&self, slab: &Hyperslab, len: usize) -> Result<()> {
-        match slab.count().checked_mul(self.datatype().size as u64) {
-            Some(size) if size == len as u64 => Ok(()),
-            _ => Err(Error::io("internal error: a buffer does not match its selection")),
-        }
-    }
-
-    fn transfer(&self, slab: &Hyperslab, run: impl FnOnce(i64, i64) -> Result<i32>) -> Result<()> {
+    fn transfer(&self, slab: &Hyperslab, run: impl FnOnce(Selected) -> Result<i32>) -> Result<()> {
         if slab.count() == 0 {
             return Ok(());
         }
-        let file = h5_id!(api::H5Dget_space(self.raw()))?;
-        let memory = space::select(&file, slab)?;
+        let selected = Selected::new(self.raw(), slab)?;
         filters::prepare(&self.layout);
         // The library's message for a missing filter does not name it.
-        run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
+        run(selected).map(drop).or_else(|error| self.check_filters().and(Err(error)))
     }
 }
 
@@ -238,18 +213,18 @@ pub(super) fn lacks_external_files(dataset: &H5Object) -> bool {
 /// Whether a creation property list has a fill value of its own.
 pub(super) fn has_fill(list: hid_t) -> Result<bool> {
     let mut defined = H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED;
-    h5!(api::H5Pfill_value_defined(list, &mut defined))?;
+    api::H5Pfill_value_defined(list, &mut defined)?;
     Ok(defined == H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED)
 }
 
 pub(super) fn writes_fill(list: hid_t) -> Result<bool> {
     let mut time = H5D_fill_time_t::H5D_FILL_TIME_NEVER;
-    h5!(api::H5Pget_fill_time(list, &mut time)).map(|_| time != H5D_fill_time_t::H5D_FILL_TIME_NEVER)
+    api::H5Pget_fill_time(list, &mut time).map(|_| time != H5D_fill_time_t::H5D_FILL_TIME_NEVER)
 }
 
 pub(super) fn allocation_time(list: hid_t) -> Result<H5D_alloc_time_t> {
     let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
-    h5!(api::H5Pget_alloc_time(list, &mut time)).map(|_| time)
+    api::H5Pget_alloc_time(list, &mut time).map(|_| time)
 }
 
 pub(super) fn layout(properties: &Id) -> Result<Layout> {
@@ -257,7 +232,7 @@ pub(super) fn layout(properties: &Id) -> Result<Layout> {
     Ok(match api::H5Pget_layout(list) {
         H5D_layout_t::H5D_COMPACT => Layout::Compact,
         H5D_layout_t::H5D_VIRTUAL => Layout::Virtual,
-        H5D_layout_t::H5D_CONTIGUOUS => match h5!(api::H5Pget_external_count(list))? as u32 {
+        H5D_layout_t::H5D_CONTIGUOUS => match api::H5Pget_external_count(list)? as u32 {
             0 => Layout::Contiguous,
             count => Layout::External((0..count).map(|n| segment(properties, n)).collect::<Result<_>>()?),
         },
@@ -265,7 +240,7 @@ pub(super) fn layout(properties: &Id) -> Result<Layout> {
             let (mut shape, mut options) = ([0; MAX_AXES], 0);
             // SAFETY: the library writes no more extents than it is told there is room for.
             let rank = h5!(unsafe { H5Pget_chunk(list, MAX_AXES as i32, shape.as_mut_ptr()) })? as usize;
-            h5!(api::H5Pget_chunk_opts(list, &mut options))?;
+            api::H5Pget_chunk_opts(list, &mut options)?;
             Layout::Chunked(Chunking {
                 shape: shape[..rank.min(MAX_AXES)].to_vec(),
                 filters: pipeline(properties)?,
@@ -286,7 +261,7 @@ fn segment(properties: &Id, n: u32) -> Result<Segment> {
 }
 
 pub(super) fn pipeline(properties: &Id) -> Result<Vec<Filter>> {
-    (0..h5!(api::H5Pget_nfilters(properties.raw()))? as u32).map(|n| filter(properties, n)).collect()
+    (0..api::H5Pget_nfilters(properties.raw())? as u32).map(|n| filter(properties, n)).collect()
 }
 
 fn filter(properties: &Id, n: u32) -> Result<Filter> {

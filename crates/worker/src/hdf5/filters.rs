@@ -9,9 +9,9 @@ use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
 use hdf5_sys::h5p::H5Pset_filter;
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
+use super::api;
 use super::call::{Id, report};
-use super::plugins::{self, FilterArgs, filter_functions};
-use crate::hdf5::api;
+use super::plugins::{self, filter_functions};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Filter, Layout, MAX_CHUNK};
 use h5fs_codec::{self as codec, ABSENT_FROM_LIBHDF5};
@@ -35,7 +35,7 @@ pub fn register() -> Result<()> {
     for (&id, filter) in ABSENT_FROM_LIBHDF5.iter().zip(FUNCTIONS) {
         let name = codec::name(&bare(id));
         // This public call also sets up the library's table of filters.
-        h5!(api::H5Zfilter_avail(1))?;
+        api::H5Zfilter_avail(1)?;
         let class = H5Z_class2_t {
             version: 3,
             id: id as i32,
@@ -57,7 +57,7 @@ pub fn register() -> Result<()> {
 pub fn check_available(filters: &[Filter]) -> Result<()> {
     filters.iter().try_for_each(|filter| match codec::declined(filter) {
         Some(cause) if plugins::find(filter.id).is_none() => Err(codec::missing(filter).about(cause)),
-        _ if h5!(api::H5Zfilter_avail(filter.id as i32)) != Ok(1) => Err(codec::missing(filter)),
+        _ if api::H5Zfilter_avail(filter.id as i32) != Ok(1) => Err(codec::missing(filter)),
         _ => Ok(()),
     })
 }
@@ -92,17 +92,16 @@ unsafe extern "C" fn run<const N: usize>(
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
-    let call = FilterArgs { flags, parameter_count, parameters, length, capacity, buffer };
     // SAFETY: the library passes `length` bytes in `*buffer`, and that many parameters.
-    let (input, parameters) = unsafe {
+    let (input, values) = unsafe {
         let parameters =
             if parameter_count == 0 { &[] } else { slice::from_raw_parts(parameters, parameter_count) };
         (slice::from_raw_parts((*buffer).cast::<u8>(), length), parameters)
     };
     let id = ABSENT_FROM_LIBHDF5[N];
     let outcome = catch_unwind(|| match flags & H5Z_FLAG_REVERSE {
-        0 => codec::encode_one(id, parameters, input),
-        _ => codec::decode_one(id, parameters, input, MAX_CHUNK as usize),
+        0 => codec::encode_one(id, values, input),
+        _ => codec::decode_one(id, values, input, MAX_CHUNK as usize),
     });
     let output = match outcome.unwrap_or_else(|_| Err(Error::io("internal error in a filter"))) {
         Ok(output) => output,
@@ -112,7 +111,9 @@ unsafe extern "C" fn run<const N: usize>(
                 report(codec::missing(&bare(id)).about(error));
             }
             // SAFETY: the arguments are the library's.
-            return unsafe { plugins::run(plugin, &call) };
+            return unsafe {
+                plugins::run(plugin, flags, parameter_count, parameters, length, capacity, buffer)
+            };
         }
         Err(error) => {
             report(error);

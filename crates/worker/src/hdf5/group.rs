@@ -12,8 +12,7 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
-use super::{H5Object, heartbeat, types};
-use crate::hdf5::api;
+use super::{H5Object, api, heartbeat, types};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, EncodedType, Header, LinkTarget};
 
@@ -78,7 +77,7 @@ impl H5Object {
     /// `name` is one name, not a path.
     pub fn link(&self, name: &[u8]) -> Result<Option<LinkTarget>> {
         let c_name = c_string(name)?;
-        if h5!(api::H5Lexists(self.id.raw(), &c_name, DEFAULT))? == 0 {
+        if api::H5Lexists(self.id.raw(), &c_name, DEFAULT)? == 0 {
             return Ok(None);
         }
         self.target(name, self.link_info(&c_name)?).map(Some)
@@ -127,50 +126,50 @@ impl H5Object {
 
     pub fn link_count(&self) -> Result<u64> {
         let mut info = H5G_info_t::default();
-        h5!(api::H5Gget_info(self.id.raw(), &mut info))?;
+        api::H5Gget_info(self.id.raw(), &mut info)?;
         Ok(info.nlinks)
     }
 
     /// How this group tracks the order in which links were made. netCDF needs new objects to do the same.
     pub(super) fn creation_order(&self) -> Result<c_uint> {
-        let (properties, mut flags) = (h5_id!(api::H5Gget_create_plist(self.id.raw()))?, 0);
-        h5!(api::H5Pget_link_creation_order(properties.raw(), &mut flags))?;
+        let (properties, mut flags) = (api::H5Gget_create_plist(self.id.raw())?, 0);
+        api::H5Pget_link_creation_order(properties.raw(), &mut flags)?;
         Ok(flags)
     }
 
     pub fn create_group(&self, name: &[u8]) -> Result<()> {
-        let (order, properties) = (self.creation_order()?, h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?);
-        h5!(api::H5Pset_link_creation_order(properties.raw(), order))?;
-        h5!(api::H5Pset_attr_creation_order(properties.raw(), order))?;
+        let (order, properties) = (self.creation_order()?, api::H5Pcreate(*H5P_GROUP_CREATE)?);
+        api::H5Pset_link_creation_order(properties.raw(), order)?;
+        api::H5Pset_attr_creation_order(properties.raw(), order)?;
         self.add_link(name, |name, link| {
-            h5_id!(api::H5Gcreate2(self.id.raw(), name, link.raw(), properties.raw(), DEFAULT)).map(|_| 0)
+            api::H5Gcreate2(self.id.raw(), name, link.raw(), properties.raw(), DEFAULT).map(|_| 0)
         })
     }
 
     pub fn create_named_type(&self, name: &[u8], encoded: &EncodedType) -> Result<()> {
         let datatype = types::decode(encoded)?;
         self.add_link(name, |name, link| {
-            h5!(api::H5Tcommit2(self.id.raw(), name, datatype.raw(), link.raw(), DEFAULT, DEFAULT))
+            api::H5Tcommit2(self.id.raw(), name, datatype.raw(), link.raw(), DEFAULT, DEFAULT)
         })
     }
 
     pub fn link_hard(&self, name: &[u8], target: &H5Object) -> Result<()> {
         self.add_link(name, |name, link| {
-            h5!(api::H5Olink(target.id.raw(), self.id.raw(), name, link.raw(), DEFAULT))
+            api::H5Olink(target.id.raw(), self.id.raw(), name, link.raw(), DEFAULT)
         })
     }
 
     pub fn link_soft(&self, name: &[u8], target: &[u8]) -> Result<()> {
         let target = c_string(target)?;
         self.add_link(name, |name, link| {
-            h5!(api::H5Lcreate_soft(&target, self.id.raw(), name, link.raw(), DEFAULT))
+            api::H5Lcreate_soft(&target, self.id.raw(), name, link.raw(), DEFAULT)
         })
     }
 
     /// Links a copy of `original`, with its attributes.
     pub fn link_copy(&self, name: &[u8], original: &H5Object) -> Result<()> {
         self.add_link(name, |name, link| {
-            h5!(api::H5Ocopy(original.id.raw(), c".", self.id.raw(), name, DEFAULT, link.raw()))
+            api::H5Ocopy(original.id.raw(), c".", self.id.raw(), name, DEFAULT, link.raw())
         })
     }
 
@@ -178,7 +177,7 @@ impl H5Object {
     pub fn move_link(&self, name: &[u8], to: &H5Object, new_name: &[u8]) -> Result<()> {
         let old_name = c_string(name)?;
         to.add_link(new_name, |new_name, link| {
-            h5!(api::H5Lcopy(self.id.raw(), &old_name, to.id.raw(), new_name, link.raw(), DEFAULT))
+            api::H5Lcopy(self.id.raw(), &old_name, to.id.raw(), new_name, link.raw(), DEFAULT)
         })?;
         self.unlink(name)
     }
@@ -186,15 +185,15 @@ impl H5Object {
     pub fn unlink(&self, name: &[u8]) -> Result<()> {
         let name = c_string(name)?;
         self.file.forget_paths();
-        h5!(api::H5Ldelete(self.id.raw(), &name, DEFAULT)).map(drop)
+        api::H5Ldelete(self.id.raw(), &name, DEFAULT).map(drop)
     }
 
     fn add_link(&self, name: &[u8], add: impl FnOnce(&CStr, &Id) -> Result<herr_t>) -> Result<()> {
-        let properties = h5_id!(api::H5Pcreate(*H5P_LINK_CREATE))?;
+        let properties = api::H5Pcreate(*H5P_LINK_CREATE)?;
         // Marks the name as UTF-8, as h5py does. That moves a group to the format of HDF5 1.8, so ASCII names
         // go unmarked.
         if !name.is_ascii() && str::from_utf8(name).is_ok() {
-            h5!(api::H5Pset_char_encoding(properties.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+            api::H5Pset_char_encoding(properties.raw(), H5T_cset_t::H5T_CSET_UTF8)?;
         }
         self.file.forget_paths();
         add(&c_string(name)?, &properties).map(drop)

@@ -6,7 +6,6 @@
 #[macro_use]
 mod call;
 
-#[macro_use]
 mod api;
 mod attribute;
 mod chunks;

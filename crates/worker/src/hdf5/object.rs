@@ -6,11 +6,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5o::{
-    H5O_INFO_BASIC, H5O_INFO_NUM_ATTRS, H5O_NATIVE_INFO_HDR, H5O_NATIVE_INFO_META_SIZE, H5O_hdr_info_t,
-    H5O_info2_t, H5O_type_t, H5Oget_comment, H5Oget_info_by_name3, H5Oget_native_info,
-    H5Oget_native_info_by_name,
-};
+use hdf5_sys::h5o::*;
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
 use super::call::{DEFAULT, Id, c_string, sized_string};
@@ -44,17 +40,9 @@ impl H5Object {
         Self::open_with(file, address, DEFAULT)
     }
 
-    /// Dereferencing, unlike opening by token, takes a dataset access property list.
     pub(super) fn open_with(file: &Arc<H5File>, address: Address, access: hid_t) -> Result<Self> {
-        let reference = address.0.to_le_bytes();
         // A virtual dataset's mappings are in the global heap.
-        let id = heap_guard::guarded(|| {
-            // SAFETY: the reference has the size that its kind needs.
-            h5_id!(unsafe {
-                H5Rdereference2(file.id.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast())
-            })
-        })?;
-        Ok(Self::new(id, file))
+        heap_guard::guarded(|| open_at(&file.id, address, access)).map(|id| Self::new(id, file))
     }
 
     pub(super) fn new(id: Id, file: &Arc<H5File>) -> Self {
@@ -98,18 +86,18 @@ impl H5Object {
 
     pub fn comment(&self) -> Result<Vec<u8>> {
         // SAFETY: `sized_string` gives room for `size` bytes.
-        sized_string(|text, size| h5!(unsafe { H5Oget_comment(self.id.raw(), text, size) }))
+        sized_string(|text, size| unsafe { H5Oget_comment(self.id.raw(), text, size) })
     }
 
     pub fn set_comment(&self, comment: &[u8]) -> Result<()> {
         let comment = c_string(comment)?;
-        h5!(api::H5Oset_comment(self.id.raw(), &comment)).map(drop)
+        api::H5Oset_comment(self.id.raw(), &comment).map(drop)
     }
 
     /// The type of a dataset, or of a named datatype.
     pub fn encoded_type(&self) -> Result<EncodedType> {
         match self.header()?.kind {
-            Kind::Dataset => types::encode(&h5_id!(api::H5Dget_type(self.id.raw()))?),
+            Kind::Dataset => types::encode(&api::H5Dget_type(self.id.raw())?),
             _ => types::encode(&self.id),
         }
     }
@@ -118,6 +106,13 @@ impl H5Object {
     pub fn named_type(&self) -> Result<(Datatype, String)> {
         Ok((MappedType::new(&self.id)?.datatype, types::describe(&self.id)?))
     }
+}
+
+/// Dereferencing, unlike opening by token, takes a dataset access property list.
+pub(super) fn open_at(file: &Id, address: Address, access: hid_t) -> Result<Id> {
+    let reference = address.0.to_le_bytes();
+    // SAFETY: the reference has the size that its kind needs.
+    h5_id!(unsafe { H5Rdereference2(file.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast()) })
 }
 
 pub(super) fn info_of(location: hid_t, name: &CStr, fields: c_uint) -> Result<H5O_info2_t> {
@@ -161,15 +156,8 @@ fn check_named_type(messages: u64) -> Result<()> {
 /// A bit for each kind of message in an object's header.
 fn kinds_of_message(location: hid_t, name: &CStr) -> Result<u64> {
     let mut info = NativeInfo::default();
+    let out = (&raw mut info).cast();
     // SAFETY: the name is a C string, and `NativeInfo` has the layout of `H5O_native_info_t`.
-    h5!(unsafe {
-        H5Oget_native_info_by_name(
-            location,
-            name.as_ptr(),
-            (&raw mut info).cast(),
-            H5O_NATIVE_INFO_HDR,
-            DEFAULT,
-        )
-    })?;
+    h5!(unsafe { H5Oget_native_info_by_name(location, name.as_ptr(), out, H5O_NATIVE_INFO_HDR, DEFAULT) })?;
     Ok(info.header.mesg.present)
 }

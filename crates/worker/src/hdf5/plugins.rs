@@ -13,7 +13,7 @@ use std::{env, ptr};
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5z::{H5Z_FILTER_RESERVED, H5Z_class2_t, H5Z_func_t};
 
-use crate::hdf5::api;
+use super::api;
 use h5fs_codec::ABSENT_FROM_LIBHDF5;
 
 /// `H5PL_TYPE_FILTER`, and `H5PL_ITER_TYPE_FILTER`.
@@ -37,16 +37,6 @@ unsafe extern "C" {
         visit: unsafe extern "C" fn(c_int, *const H5Z_class2_t, *mut c_void) -> herr_t,
         data: *mut c_void,
     ) -> herr_t;
-}
-
-/// The arguments of a filter function.
-pub struct FilterArgs {
-    pub flags: c_uint,
-    pub parameter_count: usize,
-    pub parameters: *const c_uint,
-    pub length: usize,
-    pub capacity: *mut usize,
-    pub buffer: *mut *mut c_void,
 }
 
 /// A filter function for each slot. The library does not tell such a function its id, so each filter needs its own.
@@ -78,7 +68,7 @@ pub fn adopt(id: u32) {
         let is_taken = |slot: &OnceLock<(u32, _)>| slot.get().is_some_and(|(other, _)| *other != id);
         let slot =
             ADOPTED.iter().position(|slot| !is_taken(slot)).filter(|&slot| ADOPTED[slot].get().is_none());
-        let Some(slot) = slot.filter(|_| h5!(api::H5Zfilter_avail(id as c_int)) == Ok(1)) else { return };
+        let Some(slot) = slot.filter(|_| api::H5Zfilter_avail(id as c_int) == Ok(1)) else { return };
         let mut class = ptr::null_mut();
         // SAFETY: the entry is used at once, and the library's lock keeps its table in place meanwhile.
         unsafe {
@@ -139,30 +129,31 @@ unsafe extern "C" fn wrapper<const SLOT: usize>(
 ) -> usize {
     let function = ADOPTED[SLOT].get().and_then(|(_, function)| *function);
     // SAFETY: the arguments are the library's.
-    unsafe { run(function, &FilterArgs { flags, parameter_count, parameters, length, capacity, buffer }) }
+    unsafe { run(function, flags, parameter_count, parameters, length, capacity, buffer) }
 }
 
 /// Runs a plugin's function. Returns the new length, or 0 if it failed.
 ///
 /// # Safety
-/// `call` holds what the library passed to a filter function.
-pub unsafe fn run(function: H5Z_func_t, call: &FilterArgs) -> usize {
+/// The other arguments are what the library passed to a filter function.
+pub unsafe fn run(
+    function: H5Z_func_t,
+    flags: c_uint,
+    parameter_count: usize,
+    parameters: *const c_uint,
+    length: usize,
+    capacity: *mut usize,
+    buffer: *mut *mut c_void,
+) -> usize {
     let Some(function) = function else { return 0 };
     // SAFETY: as the caller promises. To understate a buffer's capacity is harmless, and a buffer that holds
     // so many bytes has room for them.
     unsafe {
-        *call.capacity = call.length;
-        let length = function(
-            call.flags,
-            call.parameter_count,
-            call.parameters,
-            call.length,
-            call.capacity,
-            call.buffer,
-        );
+        *capacity = length;
+        let length = function(flags, parameter_count, parameters, length, capacity, buffer);
         // Some plugins fail with -1.
         let length = if length > isize::MAX as usize { 0 } else { length };
-        *call.capacity = length.max(*call.capacity);
+        *capacity = length.max(*capacity);
         LARGEST_CHUNK.fetch_max(length, Relaxed);
         length
     }

@@ -8,8 +8,7 @@ use serde_json::Value;
 use super::{H5Dataset, H5File, H5Object};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::geometry::Grid;
-use h5fs_base::model::{Address, Class, Datatype, Elements, Heap, Kind};
-use h5fs_base::model::{DIMENSION_LIST, REFERENCE_LIST};
+use h5fs_base::model::{Address, Class, DIMENSION_LIST, Datatype, Elements, Heap, Kind, REFERENCE_LIST};
 
 /// How many elements of a dataset are read at a time.
 const TILE: u64 = 1 << 16;
@@ -19,8 +18,9 @@ pub fn referenced_objects(file: &Arc<H5File>) -> Result<Vec<Address>> {
     let objects = file.named_objects();
     let mut paths = HashSet::new();
     for &address in &objects {
-        let _ = search_attributes(file, address, &mut paths);
-        let _ = search_values(file, address, &mut paths);
+        let Ok(object) = H5Object::open(file, address) else { continue };
+        let _ = search_attributes(&object, &mut paths);
+        let _ = search_values(object, &mut paths);
     }
     let is_target = |&address: &Address| {
         !paths.is_empty() && matches!(file.path_of(address), Ok(Some(path)) if paths.contains(&*lossy(&path)))
@@ -28,8 +28,7 @@ pub fn referenced_objects(file: &Arc<H5File>) -> Result<Vec<Address>> {
     Ok(objects.into_iter().filter(is_target).collect())
 }
 
-fn search_attributes(file: &Arc<H5File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
-    let object = H5Object::open(file, address)?;
+fn search_attributes(object: &H5Object, paths: &mut HashSet<String>) -> Result<()> {
     for name in
         object.attribute_names()?.iter().filter(|name| ![DIMENSION_LIST, REFERENCE_LIST].contains(&&name[..]))
     {
@@ -40,8 +39,7 @@ fn search_attributes(file: &Arc<H5File>, address: Address, paths: &mut HashSet<S
     Ok(())
 }
 
-fn search_values(file: &Arc<H5File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
-    let object = H5Object::open(file, address)?;
+fn search_values(object: H5Object, paths: &mut HashSet<String>) -> Result<()> {
     if object.header()?.kind != Kind::Dataset {
         return Ok(());
     }

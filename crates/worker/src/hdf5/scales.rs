@@ -9,18 +9,16 @@ use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5t::{H5T_class_t, H5Treclaim, hvl_t};
 
 use super::call::{DEFAULT, Id, c_string};
-use super::{H5Object, heap_guard};
-use crate::hdf5::api;
+use super::{H5Object, api, heap_guard};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Address, Class};
-use h5fs_base::model::{DIMENSION_LIST, REFERENCE_LIST};
+use h5fs_base::model::{Address, Class, DIMENSION_LIST, REFERENCE_LIST};
 
 /// A row of `REFERENCE_LIST` is two words: an address, and a 32-bit axis with padding after it.
 fn user_type(dataset: &[u8], axis: &[u8]) -> Result<Id> {
-    let row = h5_id!(api::H5Tcreate(H5T_class_t::H5T_COMPOUND, size_of::<[u64; 2]>()))?;
+    let row = api::H5Tcreate(H5T_class_t::H5T_COMPOUND, size_of::<[u64; 2]>())?;
     for (name, offset, member) in [(dataset, 0, *H5T_STD_REF_OBJ), (axis, 8, *H5T_NATIVE_UINT32)] {
         let name = c_string(name)?;
-        h5!(api::H5Tinsert(row.raw(), &name, offset, member))?;
+        api::H5Tinsert(row.raw(), &name, offset, member)?;
     }
     Ok(row)
 }
@@ -32,8 +30,8 @@ impl H5Object {
         if !matches!(&list.mapped.datatype.class, Class::Sequence(base) if base.class == Class::Reference) {
             return Ok(Vec::new());
         }
-        let memory = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
-        let space = h5_id!(api::H5Aget_space(list.id.raw()))?;
+        let memory = api::H5Tvlen_create(*H5T_STD_REF_OBJ)?;
+        let space = api::H5Aget_space(list.id.raw())?;
         let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; list.count() as usize];
         heap_guard::guarded(|| {
             // SAFETY: there is room for all its elements, of the type that is asked for.
@@ -62,7 +60,7 @@ impl H5Object {
             scales.iter().map(|axis| axis.iter().map(|scale| scale.0).collect()).collect();
         let axes: Vec<hvl_t> =
             addresses.iter_mut().map(|axis| hvl_t { len: axis.len(), p: axis.as_mut_ptr().cast() }).collect();
-        let stored = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
+        let stored = api::H5Tvlen_create(*H5T_STD_REF_OBJ)?;
         let list = self.recreate_attribute(DIMENSION_LIST, &stored, Some(&[axes.len() as u64]))?;
         // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
         h5!(unsafe { H5Awrite(list.raw(), stored.raw(), axes.as_ptr().cast()) }).map(drop)

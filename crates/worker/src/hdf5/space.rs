@@ -1,11 +1,15 @@
 //! Dataspaces and selections.
 
+use std::ffi::c_void;
 use std::ptr::null;
 
+use hdf5_sys::h5::herr_t;
+use hdf5_sys::h5d::{H5Dread, H5Dwrite};
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5s::*;
 
-use super::call::Id;
-use crate::hdf5::api;
+use super::api;
+use super::call::{DEFAULT, Id};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
 use h5fs_base::model::Dataspace;
@@ -19,7 +23,7 @@ pub fn extent(space: &Id) -> Result<Option<Dataspace>> {
         return Ok(None);
     }
     let (mut shape, mut most) = ([0; MAX_AXES], [0; MAX_AXES]);
-    let rank = h5!(api::H5Sget_simple_extent_dims(space.raw(), &mut shape, &mut most))? as usize;
+    let rank = api::H5Sget_simple_extent_dims(space.raw(), &mut shape, &mut most)? as usize;
     let maxshape = most[..rank].iter().map(|&most| (most != H5S_UNLIMITED).then_some(most)).collect();
     Ok(Some(Dataspace { shape: shape[..rank].to_vec(), maxshape }))
 }
@@ -34,7 +38,7 @@ pub fn count(space: &Id) -> Result<u64> {
 }
 
 pub fn create_null() -> Result<Id> {
-    h5_id!(api::H5Screate(H5S_class_t::H5S_NULL))
+    api::H5Screate(H5S_class_t::H5S_NULL)
 }
 
 pub fn create(space: &Dataspace) -> Result<Id> {
@@ -46,19 +50,52 @@ pub fn create(space: &Dataspace) -> Result<Id> {
     })
 }
 
-/// Selects `slab` in `space`, and returns the dataspace of the packed elements in memory.
-pub fn select(space: &Id, slab: &Hyperslab) -> Result<Id> {
-    let each = |part: fn(&Span) -> u64| slab.0.iter().map(part).collect::<Axes<u64>>();
-    let (start, step, count) = (each(|span| span.start), each(|span| span.step), slab.shape());
-    if h5!(api::H5Sget_simple_extent_ndims(space.raw()))? as usize != count.len() {
-        return Err(Error::io("the selection does not have the dataset's rank"));
+/// Fails unless `len` bytes hold exactly the selected elements, each of `size` bytes.
+pub fn check_length(slab: &Hyperslab, size: usize, len: usize) -> Result<()> {
+    let is_exact = slab.count().checked_mul(size as u64) == Some(len as u64);
+    if is_exact { Ok(()) } else { Err(Error::io("internal error: a buffer does not match its selection")) }
+}
+
+/// Some of a dataset's elements, in the file and packed in memory.
+pub struct Selected {
+    dataset: hid_t,
+    file: Id,
+    memory: Id,
+}
+
+impl Selected {
+    pub fn new(dataset: hid_t, slab: &Hyperslab) -> Result<Self> {
+        let space = api::H5Dget_space(dataset)?;
+        let each = |part: fn(&Span) -> u64| slab.0.iter().map(part).collect::<Axes<u64>>();
+        let (start, step, count) = (each(|span| span.start), each(|span| span.step), slab.shape());
+        if api::H5Sget_simple_extent_ndims(space.raw())? as usize != count.len() {
+            return Err(Error::io("the selection does not have the dataset's rank"));
+        }
+        if !count.is_empty() {
+            let set = H5S_seloper_t::H5S_SELECT_SET;
+            // SAFETY: the hyperslab has the dataspace's rank, as checked above.
+            h5!(unsafe {
+                H5Sselect_hyperslab(space.raw(), set, start.as_ptr(), step.as_ptr(), count.as_ptr(), null())
+            })?;
+        }
+        Ok(Self { dataset, file: space, memory: create(&Dataspace::fixed(&count))? })
     }
-    if !count.is_empty() {
-        let set = H5S_seloper_t::H5S_SELECT_SET;
-        // SAFETY: the hyperslab has the dataspace's rank, as checked above.
+
+    /// # Safety
+    /// `out` has room for the selected elements, of `datatype`.
+    pub unsafe fn read(&self, datatype: &Id, out: *mut c_void) -> Result<herr_t> {
+        // SAFETY: as the caller promises.
         h5!(unsafe {
-            H5Sselect_hyperslab(space.raw(), set, start.as_ptr(), step.as_ptr(), count.as_ptr(), null())
-        })?;
+            H5Dread(self.dataset, datatype.raw(), self.memory.raw(), self.file.raw(), DEFAULT, out)
+        })
     }
-    create(&Dataspace::fixed(&count))
+
+    /// # Safety
+    /// `data` holds the selected elements, of `datatype`.
+    pub unsafe fn write(&self, datatype: &Id, data: *const c_void) -> Result<herr_t> {
+        // SAFETY: as the caller promises.
+        h5!(unsafe {
+            H5Dwrite(self.dataset, datatype.raw(), self.memory.raw(), self.file.raw(), DEFAULT, data)
+        })
+    }
 }

@@ -57,8 +57,8 @@ fn is_one_block(dataset: &H5Object) -> bool {
 
 fn block(dataset: &H5Object, detail: Detail) -> Result<ObjBody> {
     let id = dataset.id.raw();
-    let mapped = MappedType::new(&h5_id!(api::H5Dget_type(id))?)?;
-    let shape = space::shape(&h5_id!(api::H5Dget_space(id))?)?;
+    let mapped = MappedType::new(&api::H5Dget_type(id)?)?;
+    let shape = space::shape(&api::H5Dget_space(id)?)?;
     let count = shape.as_deref().filter(|_| detail != Detail::Bare).map_or(0, element_count);
     let value = Preview::take(&mapped.datatype, count, || {
         mapped.receive(&dataset.file, count, |out| {
@@ -71,7 +71,7 @@ fn block(dataset: &H5Object, detail: Detail) -> Result<ObjBody> {
 }
 
 fn any_dataset(dataset: &H5Dataset, detail: Detail) -> Result<ObjBody> {
-    let layout = dataset.layout().clone();
+    let layout = dataset.layout.clone();
     let shape = dataset.space()?.map(|space| space.shape);
     // Whether the value can be read here. Other files are opened only after the server's checks, and a summary runs no
     // plugin.

@@ -13,15 +13,14 @@ use super::{H5Copier, api};
 use crate::hdf5::call::{DEFAULT, Id, c_string};
 use crate::hdf5::{H5Object, space};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::REFERENCE_LIST;
-use h5fs_base::model::{Dangling, PointerKind};
+use h5fs_base::model::{Dangling, PointerKind, REFERENCE_LIST};
 
 impl H5Copier {
     pub(super) fn copy_attributes(&mut self, object: &H5Object, copy: hid_t) -> Result<()> {
         let comment = object.comment()?;
         if !comment.is_empty() {
             let comment = c_string(&comment)?;
-            h5!(api::H5Oset_comment(copy, &comment))?;
+            api::H5Oset_comment(copy, &comment)?;
         }
         let mut waits = false;
         for name in object.attribute_names_in_order()? {
@@ -36,13 +35,13 @@ impl H5Copier {
     /// Returns whether the attribute holds references, and so is left for
     /// [`copy_references`](Self::copy_references) to write.
     fn copy_attribute(&mut self, object: &H5Object, owner: hid_t, name: &CStr) -> Result<bool> {
-        let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
-        let stored = h5_id!(api::H5Aget_type(original.raw()))?;
+        let original = api::H5Aopen(object.id.raw(), name, DEFAULT)?;
+        let stored = api::H5Aget_type(original.raw())?;
         let element = RawElement::new(&stored)?;
         let datatype = self.shared_type(&stored)?.unwrap_or(element.memory.raw());
-        let space = h5_id!(api::H5Aget_space(original.raw()))?;
-        let list = h5_id!(api::H5Aget_create_plist(original.raw()))?;
-        let copy = h5_id!(api::H5Acreate2(owner, name, datatype, space.raw(), list.raw(), DEFAULT))?;
+        let space = api::H5Aget_space(original.raw())?;
+        let list = api::H5Aget_create_plist(original.raw())?;
+        let copy = api::H5Acreate2(owner, name, datatype, space.raw(), list.raw(), DEFAULT)?;
         if element.content == PointerKind::References {
             return Ok(true);
         }
@@ -54,12 +53,12 @@ impl H5Copier {
         self.use_format(self.base_format)?;
         let owner = self.open(object.header()?.address)?;
         let mut copy = |name: &CStr| {
-            let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
-            let element = RawElement::new(&h5_id!(api::H5Aget_type(original.raw()))?)?;
+            let original = api::H5Aopen(object.id.raw(), name, DEFAULT)?;
+            let element = RawElement::new(&api::H5Aget_type(original.raw())?)?;
             if element.content != PointerKind::References {
                 return Ok(());
             }
-            let copy = h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?;
+            let copy = api::H5Aopen(owner.raw(), name, DEFAULT)?;
             // A scale goes on listing a dataset that h5py has removed. That reference is made null, so that
             // the dataset is not revived.
             let dangling = if name.to_bytes() == REFERENCE_LIST { Dangling::MakeNull } else { self.dangling };
@@ -75,7 +74,7 @@ impl H5Copier {
         let memory = element.memory.raw();
         self.transfer(
             element,
-            space::count(&h5_id!(api::H5Aget_space(original.raw()))?)?,
+            space::count(&api::H5Aget_space(original.raw())?)?,
             // SAFETY: there is room for all its elements, of the type that is asked for.
             |values| h5!(unsafe { H5Aread(original.raw(), memory, values) }),
             // SAFETY: these are as many elements as the attribute has, of the type that is given.

@@ -11,8 +11,8 @@ use super::pointers::RawElement;
 use super::{H5Copier, api, close, filters, properties};
 use crate::hdf5::call::{DEFAULT, Id};
 use crate::hdf5::dataset::{allocation_time, has_fill, writes_fill};
-use crate::hdf5::{H5Dataset, H5Object, dataset, heap_guard, space, types};
-use h5fs_base::error::{Error, Result};
+use crate::hdf5::{H5Dataset, H5Object, chunks, dataset, heap_guard, space, types};
+use h5fs_base::error::Result;
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::{Address, ChunkToPlace, Dangling, Layout, NewChunks, PointerKind, StoredForm};
 
@@ -25,12 +25,12 @@ const FEW_CHUNKS: u64 = 1 << 12;
 impl H5Dataset {
     pub fn stored_form(&self) -> Result<StoredForm> {
         let list = self.properties()?;
-        let element = RawElement::new(&h5_id!(api::H5Dget_type(self.raw()))?)?;
-        let written = match self.layout() {
+        let element = RawElement::new(&api::H5Dget_type(self.raw())?)?;
+        let written = match &self.layout {
             Layout::Chunked(_) => {
                 let mut count = 0;
-                let space = h5_id!(api::H5Dget_space(self.raw()))?;
-                h5!(api::H5Dget_num_chunks(self.raw(), space.raw(), &mut count)).map(|_| count)?
+                let space = api::H5Dget_space(self.raw())?;
+                api::H5Dget_num_chunks(self.raw(), space.raw(), &mut count).map(|_| count)?
             }
             Layout::Compact | Layout::Contiguous => (self.stored_size() > 0).into(),
             Layout::External(_) | Layout::Virtual => 0,
@@ -42,7 +42,7 @@ impl H5Dataset {
             h5!(unsafe { H5Pget_fill_value(list, element.memory.raw(), fill.as_mut_ptr().cast()) })?;
         }
         Ok(StoredForm {
-            layout: self.layout().clone(),
+            layout: self.layout.clone(),
             space: self.space()?,
             content: element.content,
             element_size: element.stored_size,
@@ -62,11 +62,11 @@ impl H5Copier {
         chunks: Option<&NewChunks>,
     ) -> Result<Option<Id>> {
         let original = object.id.raw();
-        let stored = h5_id!(api::H5Dget_type(original))?;
+        let stored = api::H5Dget_type(original)?;
         let element = RawElement::new(&stored)?;
         let datatype = self.shared_type(&stored)?.unwrap_or(element.memory.raw());
-        let space = h5_id!(api::H5Dget_space(original))?;
-        let list = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(original)))?;
+        let space = api::H5Dget_space(original)?;
+        let list = heap_guard::guarded(|| api::H5Dget_create_plist(original))?;
         let layout = dataset::layout(&list)?;
         properties::copy_time_tracking(object, &list)?;
         if element.content == PointerKind::References && has_fill(list.raw())? {
@@ -82,15 +82,15 @@ impl H5Copier {
             // SAFETY: the rank is the length of the shape.
             h5!(unsafe { H5Pset_chunk(list.raw(), chunking.shape.len() as i32, chunking.shape.as_ptr()) })?;
             if chunking.plain_edges {
-                h5!(api::H5Pset_chunk_opts(list.raw(), H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS))?;
+                api::H5Pset_chunk_opts(list.raw(), H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS)?;
             }
         } else if layout != Layout::Virtual {
-            h5!(api::H5Pset_layout(list.raw(), api::H5Pget_layout(list.raw())))?;
+            api::H5Pset_layout(list.raw(), api::H5Pget_layout(list.raw()))?;
         }
         // Setting the layout also resets a late allocation, which the library takes for the default, so
         // restore it.
         if layout.chunking().is_some() {
-            h5!(api::H5Pset_alloc_time(list.raw(), allocation))?;
+            api::H5Pset_alloc_time(list.raw(), allocation)?;
         }
         // The filters are replaced only if they differ, so that the names which the original stores for them
         // are kept.
@@ -99,16 +99,10 @@ impl H5Copier {
         }
         self.use_format(self.format_of_dataset(object, &layout, &space)?)?;
         let create = || match new_link {
-            Some(NewLink { parent, name, naming }) => h5_id!(api::H5Dcreate2(
-                parent.raw(),
-                name,
-                datatype,
-                space.raw(),
-                naming.raw(),
-                list.raw(),
-                DEFAULT
-            )),
-            None => h5_id!(api::H5Dcreate_anon(self.file.raw(), datatype, space.raw(), list.raw(), DEFAULT)),
+            Some(NewLink { parent, name, naming }) => {
+                api::H5Dcreate2(parent.raw(), name, datatype, space.raw(), naming.raw(), list.raw(), DEFAULT)
+            }
+            None => api::H5Dcreate_anon(self.file.raw(), datatype, space.raw(), list.raw(), DEFAULT),
         };
         match chunks.is_some_and(|chunks| chunks.fits_filters) {
             true => create().map(Some),
@@ -120,7 +114,7 @@ impl H5Copier {
         let format = properties::format_of(object, self.base_format)?;
         let Some(chunking) = layout.chunking() else { return Ok(format) };
         let mut index = OLD_INDEX;
-        h5!(api::H5Dget_chunk_index_type(object.id.raw(), &mut index))?;
+        api::H5Dget_chunk_index_type(object.id.raw(), &mut index)?;
         if index != OLD_INDEX {
             return Ok(H5F_LIBVER_V110);
         }
@@ -145,15 +139,13 @@ impl H5Copier {
     /// Enters chunks in the index of a dataset's copy. Returns the offsets at which their bytes belong.
     pub fn place_chunks(&self, dataset: Address, chunks: &[ChunkToPlace]) -> Result<Vec<u64>> {
         let copy = self.open(dataset)?;
-        let list = h5_id!(api::H5Dget_create_plist(copy.raw()))?;
+        let list = api::H5Dget_create_plist(copy.raw())?;
         let layout = dataset::layout(&list)?;
         let time = allocation_time(list.raw())?;
         let replaces_filtered = time != H5D_alloc_time_t::H5D_ALLOC_TIME_INCR && !layout.filters().is_empty();
         let blank = Blank::new(chunks.iter().map(|chunk| chunk.len).max().unwrap_or(0) + 1)?;
         let place = |ChunkToPlace { corner, len, skipped }: &ChunkToPlace| {
-            if layout.chunking().is_none_or(|chunking| chunking.shape.len() != corner.len()) {
-                return Err(Error::io("internal error: a chunk's corner does not have the dataset's rank"));
-            }
+            chunks::check_corner(&layout, corner)?;
             let write = |len| {
                 // SAFETY: the corner has a value for each axis, and `blank` is longer than any chunk.
                 h5!(unsafe {
@@ -174,8 +166,8 @@ impl H5Copier {
     /// Allocates the storage of a contiguous dataset's copy. Returns the offset at which its bytes belong.
     pub fn place_block(&self, dataset: Address) -> Result<u64> {
         let copy = self.open(dataset)?;
-        let stored = h5_id!(api::H5Dget_type(copy.raw()))?;
-        let count = space::count(&h5_id!(api::H5Dget_space(copy.raw()))?)?;
+        let stored = api::H5Dget_type(copy.raw())?;
+        let count = space::count(&api::H5Dget_space(copy.raw())?)?;
         let len = (count as usize).saturating_mul(types::size_of(&stored));
         let blank = Blank::new(len)?;
         let offset = self.output.find_offset(&blank, len, || {

@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Filter;
 
 pub fn replace(list: &Id, filters: &[Filter]) -> Result<()> {
-    h5!(api::H5Premove_filter(list.raw(), H5Z_FILTER_ALL))?;
+    api::H5Premove_filter(list.raw(), H5Z_FILTER_ALL)?;
     append(list, filters)
 }
 
@@ -41,7 +41,7 @@ pub fn as_given<T>(filters: &[Filter], create: impl FnOnce() -> Result<T>) -> Re
 /// Runs `change` on a filter's entry in the library's table. A missing filter gets one that fails on every chunk.
 fn with_class(id: c_int, change: impl FnOnce(&mut H5Z_class2_t)) -> Result<()> {
     locked(|| {
-        if h5!(api::H5Zfilter_avail(id)) != Ok(1) {
+        if api::H5Zfilter_avail(id) != Ok(1) {
             let substitute = H5Z_class2_t {
                 version: 1,
                 id,

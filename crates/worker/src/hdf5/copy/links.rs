@@ -70,9 +70,9 @@ impl H5Copier {
         let name = c_string(&link.name)?;
         let info = group.link_info(&name)?;
         let parent = self.open(group.header()?.address)?;
-        let naming = h5_id!(api::H5Pcreate(*H5P_LINK_CREATE))?;
+        let naming = api::H5Pcreate(*H5P_LINK_CREATE)?;
         if info.character_set == H5T_cset_t::H5T_CSET_UTF8 as c_int {
-            h5!(api::H5Pset_char_encoding(naming.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+            api::H5Pset_char_encoding(naming.raw(), H5T_cset_t::H5T_CSET_UTF8)?;
         }
         let new_link = NewLink { parent, name: &name, naming };
         match link.header {
@@ -95,9 +95,9 @@ impl H5Copier {
             return self.create_object(header, Some(new_link), chunks);
         }
         let copy = self.open(header.address)?;
-        h5!(api::H5Olink(copy.raw(), new_link.parent.raw(), new_link.name, new_link.naming.raw(), DEFAULT))?;
+        api::H5Olink(copy.raw(), new_link.parent.raw(), new_link.name, new_link.naming.raw(), DEFAULT)?;
         if self.pinned.remove(&header.address) {
-            h5!(api::H5Odecr_refcount(copy.raw()))?;
+            api::H5Odecr_refcount(copy.raw())?;
         }
         Ok(())
     }
@@ -114,7 +114,7 @@ impl H5Copier {
 
     fn pin(&mut self, original: Address, copy: hid_t) -> Result<()> {
         self.pinned.insert(original);
-        h5!(api::H5Oincr_refcount(copy)).map(drop)
+        api::H5Oincr_refcount(copy).map(drop)
     }
 
     /// Makes a group or a dataset.
@@ -139,14 +139,14 @@ impl H5Copier {
     }
 
     fn create_group(&mut self, group: &H5Object, new_link: Option<&NewLink>) -> Result<Id> {
-        let list = h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?;
+        let list = api::H5Pcreate(*H5P_GROUP_CREATE)?;
         properties::copy_of_group(group, &list)?;
         self.use_format(properties::format_of(group, self.base_format)?)?;
         match new_link {
             Some(NewLink { parent, name, naming }) => {
-                h5_id!(api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT))
+                api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT)
             }
-            None => h5_id!(api::H5Gcreate_anon(self.file.raw(), list.raw(), DEFAULT)),
+            None => api::H5Gcreate_anon(self.file.raw(), list.raw(), DEFAULT),
         }
     }
 
@@ -167,14 +167,14 @@ pub(super) struct NewLink<'a> {
 }
 
 fn copy_other_link(NewLink { parent, name, naming }: &NewLink, group: &H5Object, kind: c_int) -> Result<()> {
-    if kind == SOFT {
-        let target = c_string(until_nul(&group.link_value(name, &group.link_info(name)?)?))?;
-        return h5!(api::H5Lcreate_soft(&target, parent.raw(), name, naming.raw(), DEFAULT)).map(drop);
-    }
-    if kind != EXTERNAL {
+    if ![SOFT, EXTERNAL].contains(&kind) {
         register_kind(kind)?;
     }
     let value = group.link_value(name, &group.link_info(name)?)?;
+    if kind == SOFT {
+        let target = c_string(until_nul(&value))?;
+        return api::H5Lcreate_soft(&target, parent.raw(), name, naming.raw(), DEFAULT).map(drop);
+    }
     // SAFETY: the name is a C string, and the length is that of the value.
     h5!(unsafe {
         H5Lcreate_ud(parent.raw(), name.as_ptr(), kind, value.as_ptr(), value.len(), naming.raw(), DEFAULT)

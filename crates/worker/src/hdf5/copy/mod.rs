@@ -4,7 +4,6 @@
 //! or variable-length data. So each object is created again from the original's properties. Addresses that are
 //! passed in are always the original's.
 
-mod api;
 mod attributes;
 mod datasets;
 mod filters;
@@ -22,15 +21,13 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use hdf5_sys::h5ac::H5AC_cache_config_t;
 use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_LIBVER_LATEST, H5F_libver_t, H5F_scope_t};
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
 use super::call::{DEFAULT, Id};
-use super::file::access_list;
-use super::object::header_of;
-use super::{H5File, H5Object};
+use super::file::{access_list, limit_metadata_cache};
+use super::object::{header_of, open_at};
+use super::{H5File, H5Object, api};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Dangling, Remainder};
 use h5fs_store::source::Opener;
@@ -54,12 +51,12 @@ pub struct H5Copier {
     namesakes: HashMap<Vec<u8>, Id>,
     dangling: Dangling,
     /// What the present call leaves to be done.
-    remainder: Remainder,
+    pub remainder: Remainder,
     /// The format that the original's superblock needs, and the one in which objects are now being made.
     base_format: H5F_libver_t,
     format: H5F_libver_t,
     file: Id,
-    output: CopyOutput,
+    pub output: CopyOutput,
 }
 
 impl H5Copier {
@@ -68,10 +65,10 @@ impl H5Copier {
         let output = CopyOutput::new(fs::File::options().read(true).write(true).open(path)?)?;
         let format = properties::format_of_file(&original)?;
         let root = H5Object::open(&original, original.root()?.address)?;
-        let creation = h5_id!(api::H5Fget_create_plist(original.id.raw()))?;
+        let creation = api::H5Fget_create_plist(original.id.raw())?;
         properties::copy_of_group(&root, &creation)?;
-        let user_block = original.first_vfd().superblock().map_or(0, |superblock| superblock.offset);
-        h5!(api::H5Pset_userblock(creation.raw(), user_block))?;
+        let user_block = original.first.superblock().map_or(0, |superblock| superblock.offset);
+        api::H5Pset_userblock(creation.raw(), user_block)?;
         let file = create(c"copy", &output, creation.raw(), format)?;
         let roots = (root.header()?.address, header_of(file.raw(), c"/")?.address);
         Ok(Self {
@@ -90,28 +87,18 @@ impl H5Copier {
         })
     }
 
-    /// Fails once a write has, which is then the cause of whatever else went wrong.
-    pub fn check_writes(&self) -> Result<()> {
-        self.output.check()
-    }
-
-    pub fn take_remainder(&mut self) -> Remainder {
-        std::mem::take(&mut self.remainder)
-    }
-
     pub fn finish(self) -> Result<()> {
         let Self { file, output, types, .. } = self;
         drop(types);
-        let flushed = h5!(api::H5Fflush(file.raw(), H5F_scope_t::H5F_SCOPE_LOCAL));
-        let closed = flushed.and_then(|_| h5!(api::H5Fclose(file.raw())));
-        std::mem::forget(file);
+        let file = file.into_raw();
+        let closed = api::H5Fflush(file, H5F_scope_t::H5F_SCOPE_LOCAL).and_then(|_| api::H5Fclose(file));
         output.check().and(closed).map(drop)
     }
 
     /// Makes later objects in this format, or in the oldest newer one that can express them.
     fn use_format(&mut self, format: H5F_libver_t) -> Result<()> {
         if std::mem::replace(&mut self.format, format) != format {
-            h5!(api::H5Fset_libver_bounds(self.file.raw(), format, H5F_LIBVER_LATEST))?;
+            api::H5Fset_libver_bounds(self.file.raw(), format, H5F_LIBVER_LATEST)?;
         }
         Ok(())
     }
@@ -129,32 +116,22 @@ impl H5Copier {
     fn open_with(&self, original: Address, access: hid_t) -> Result<Id> {
         let copy =
             self.addresses.get(&original).ok_or_else(|| Error::io("internal error: it has no copy"))?;
-        let reference = copy.0.to_le_bytes();
-        // SAFETY: the reference has the size that its kind needs.
-        h5_id!(unsafe {
-            H5Rdereference2(self.file.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast())
-        })
+        open_at(&self.file, *copy, access)
     }
 }
 
 fn create(name: &CStr, output: &CopyOutput, creation: hid_t, format: H5F_libver_t) -> Result<Id> {
     let opener: Arc<dyn Opener> = Arc::new(output.clone());
     let access = access_list(&opener)?;
-    h5!(api::H5Pset_libver_bounds(access.raw(), format, H5F_LIBVER_LATEST))?;
+    api::H5Pset_libver_bounds(access.raw(), format, H5F_LIBVER_LATEST)?;
     // No sieve: it would write back stale copies of the bytes that the server writes directly, next to the
     // library's.
-    h5!(api::H5Pset_sieve_buf_size(access.raw(), 0))?;
-    let mut cache = H5AC_cache_config_t { version: 1, ..Default::default() };
-    h5!(api::H5Pget_mdc_config(access.raw(), &mut cache))?;
-    cache.initial_size = METADATA_CACHE;
-    cache.min_size = METADATA_CACHE;
-    h5!(api::H5Pset_mdc_config(access.raw(), &cache))?;
-    h5_id!(api::H5Fcreate(name, H5F_ACC_TRUNC, creation, access.raw()))
+    api::H5Pset_sieve_buf_size(access.raw(), 0)?;
+    limit_metadata_cache(&access, METADATA_CACHE)?;
+    api::H5Fcreate(name, H5F_ACC_TRUNC, creation, access.raw())
 }
 
 /// Closes an object and reports a failure, since closing a dataset stores the chunk in its cache.
 fn close(object: Id) -> Result<()> {
-    let closed = h5!(api::H5Oclose(object.raw()));
-    std::mem::forget(object);
-    closed.map(drop)
+    api::H5Oclose(object.into_raw()).map(drop)
 }

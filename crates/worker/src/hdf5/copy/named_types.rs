@@ -16,12 +16,12 @@ impl H5Copier {
             return Ok(copy.raw());
         }
         let object = H5Object::open(&self.original, address)?;
-        let copy = h5_id!(api::H5Tcopy(object.id.raw()))?;
-        let list = h5_id!(api::H5Tget_create_plist(object.id.raw()))?;
+        let copy = api::H5Tcopy(object.id.raw())?;
+        let list = api::H5Tget_create_plist(object.id.raw())?;
         properties::copy_time_tracking(&object, &list)?;
         let format = self.format;
         self.use_format(properties::format_of(&object, self.base_format)?)?;
-        h5!(api::H5Tcommit_anon(self.file.raw(), copy.raw(), list.raw(), DEFAULT))?;
+        api::H5Tcommit_anon(self.file.raw(), copy.raw(), list.raw(), DEFAULT)?;
         self.use_format(format)?;
         self.note(address, &copy)?;
         self.bare_types.insert(address);
@@ -30,7 +30,7 @@ impl H5Copier {
 
     /// The type for the copy of a dataset or an attribute that has the type `stored`, if that is a named one.
     pub(super) fn shared_type(&mut self, stored: &Id) -> Result<Option<hid_t>> {
-        let is_named = h5!(api::H5Tcommitted(stored.raw()))? > 0;
+        let is_named = api::H5Tcommitted(stored.raw())? > 0;
         is_named.then(|| self.named_type(header_of(stored.raw(), c".")?.address)).transpose()
     }
 

@@ -46,7 +46,7 @@ enum Inside {
 
 impl RawElement {
     pub fn new(stored: &Id) -> Result<Self> {
-        Self::at_depth(h5_id!(api::H5Tcopy(stored.raw()))?, 0)
+        Self::at_depth(api::H5Tcopy(stored.raw())?, 0)
     }
 
     fn at_depth(memory: Id, depth: usize) -> Result<Self> {
@@ -55,10 +55,10 @@ impl RawElement {
         }
         let id = memory.raw();
         let size = size_of(&memory);
-        let base = || Self::at_depth(h5_id!(api::H5Tget_super(id))?, depth + 1).map(Box::new);
-        let is = |other| h5!(api::H5Tequal(id, other)) == Ok(1);
+        let base = || Self::at_depth(api::H5Tget_super(id)?, depth + 1).map(Box::new);
+        let is = |other| api::H5Tequal(id, other) == Ok(1);
         let (inside, content, stored_size) = match api::H5Tget_class(id) {
-            H5T_STRING if h5!(api::H5Tis_variable_str(id))? > 0 => {
+            H5T_STRING if api::H5Tis_variable_str(id)? > 0 => {
                 (Inside::Text, PointerKind::VariableLength, STORED_POINTER)
             }
             H5T_VLEN => {
@@ -74,8 +74,8 @@ impl RawElement {
             H5T_COMPOUND => {
                 let mut members = Vec::new();
                 let mut stored_size = size;
-                for n in 0..h5!(api::H5Tget_nmembers(id))? as u32 {
-                    let member = Self::at_depth(h5_id!(api::H5Tget_member_type(id, n))?, depth + 1)?;
+                for n in 0..api::H5Tget_nmembers(id)? as u32 {
+                    let member = Self::at_depth(api::H5Tget_member_type(id, n)?, depth + 1)?;
                     let offset = api::H5Tget_member_offset(id, n);
                     if offset.saturating_add(member.size) > size {
                         return Err(Error::io("a member of its type lies outside the record"));

@@ -17,7 +17,7 @@ const TRACKS_ATTRIBUTES: u32 = 0x04;
 
 pub fn format_of_file(file: &H5File) -> Result<H5F_libver_t> {
     let mut info = H5F_info2_t::default();
-    h5!(api::H5Fget_info2(file.id.raw(), &mut info))?;
+    api::H5Fget_info2(file.id.raw(), &mut info)?;
     Ok(match info.super_.version {
         0 | 1 => H5F_LIBVER_EARLIEST,
         2 => H5F_LIBVER_V18,
@@ -40,22 +40,22 @@ pub fn format_of(object: &H5Object, base: H5F_libver_t) -> Result<H5F_libver_t> 
 /// Makes `to` track times if the object has one. An old header has no flag for this.
 pub fn copy_time_tracking(object: &H5Object, to: &Id) -> Result<()> {
     let info = info_of(object.id.raw(), c".", H5O_INFO_TIME)?;
-    h5!(api::H5Pset_obj_track_times(to.raw(), (info.ctime != 0 || info.mtime != 0).into())).map(drop)
+    api::H5Pset_obj_track_times(to.raw(), (info.ctime != 0 || info.mtime != 0).into()).map(drop)
 }
 
 /// Copies a group's creation properties one by one. Its own list cannot be reused, as that holds the
 /// addresses of its indexes.
 pub fn copy_of_group(group: &H5Object, to: &Id) -> Result<()> {
-    let list = h5_id!(api::H5Gget_create_plist(group.id.raw()))?;
+    let list = api::H5Gget_create_plist(group.id.raw())?;
     let [mut order, mut most_compact, mut fewest_dense] = [0; 3];
-    h5!(api::H5Pget_link_creation_order(list.raw(), &mut order))?;
-    h5!(api::H5Pset_link_creation_order(to.raw(), order))?;
-    h5!(api::H5Pget_link_phase_change(list.raw(), &mut most_compact, &mut fewest_dense))?;
-    h5!(api::H5Pset_link_phase_change(to.raw(), most_compact, fewest_dense))?;
-    h5!(api::H5Pget_attr_creation_order(list.raw(), &mut order))?;
-    h5!(api::H5Pset_attr_creation_order(to.raw(), order))?;
-    h5!(api::H5Pget_attr_phase_change(list.raw(), &mut most_compact, &mut fewest_dense))?;
-    h5!(api::H5Pset_attr_phase_change(to.raw(), most_compact, fewest_dense))?;
+    api::H5Pget_link_creation_order(list.raw(), &mut order)?;
+    api::H5Pset_link_creation_order(to.raw(), order)?;
+    api::H5Pget_link_phase_change(list.raw(), &mut most_compact, &mut fewest_dense)?;
+    api::H5Pset_link_phase_change(to.raw(), most_compact, fewest_dense)?;
+    api::H5Pget_attr_creation_order(list.raw(), &mut order)?;
+    api::H5Pset_attr_creation_order(to.raw(), order)?;
+    api::H5Pget_attr_phase_change(list.raw(), &mut most_compact, &mut fewest_dense)?;
+    api::H5Pset_attr_phase_change(to.raw(), most_compact, fewest_dense)?;
     // These compress the names of a large group.
     filters::replace(to, &dataset::pipeline(&list)?)?;
     copy_time_tracking(group, to)

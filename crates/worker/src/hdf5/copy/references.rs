@@ -116,8 +116,8 @@ impl H5Copier {
         // SAFETY: the reference is valid until it is destroyed, and is then replaced. `sized_string` gives
         // room for `size` bytes, and zeros are a null reference.
         unsafe {
-            let file = sized_string(|name, size| h5!(H5Rget_file_name(reference, name, size)))?;
-            if file != sized_string(|name, size| h5!(H5Fget_name(self.original.id.raw(), name, size)))? {
+            let file = sized_string(|name, size| H5Rget_file_name(reference, name, size))?;
+            if file != sized_string(|name, size| H5Fget_name(self.original.id.raw(), name, size))? {
                 let namesake = self.namesake(file)?;
                 return h5!(H5R__set_loc_id(reference, namesake, true, true)).map(drop);
             }
@@ -127,14 +127,13 @@ impl H5Copier {
                 let itself = c".".as_ptr();
                 match h5_value!(H5Rget_type(reference)) {
                     H5R_type_t::H5R_DATASET_REGION2 => {
-                        let access = access_list(self.original.vfds())?;
+                        let access = access_list(&self.original.vfds)?;
                         let region = h5_id!(H5Ropen_region(reference, access.raw(), DEFAULT))?;
                         h5!(H5Rcreate_region(copy.raw(), itself, region.raw(), DEFAULT, &raw mut new))
                     }
                     H5R_type_t::H5R_ATTR => {
-                        let name = c_string(&sized_string(|name, size| {
-                            h5!(H5Rget_attr_name(reference, name, size))
-                        })?)?;
+                        let name =
+                            c_string(&sized_string(|name, size| H5Rget_attr_name(reference, name, size))?)?;
                         h5!(H5Rcreate_attr(copy.raw(), itself, name.as_ptr(), DEFAULT, &raw mut new))
                     }
                     _ => h5!(H5Rcreate_object(copy.raw(), itself, DEFAULT, &raw mut new)),

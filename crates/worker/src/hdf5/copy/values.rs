@@ -4,13 +4,13 @@
 use std::ffi::c_void;
 
 use hdf5_sys::h5::herr_t;
-use hdf5_sys::h5d::{H5Dread, H5Dwrite};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::H5Treclaim;
 
 use super::pointers::RawElement;
 use super::{H5Copier, api, close};
 use crate::hdf5::call::{DEFAULT, Id};
+use crate::hdf5::space::Selected;
 use crate::hdf5::{H5Dataset, dataset, filters, heap_guard, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover};
@@ -22,40 +22,8 @@ const BATCH: usize = 4 << 20;
 /// The most variable-length elements in a batch, as they may suddenly be far larger than those before them.
 const MAX_VARIABLE: u64 = 1 << 10;
 
-/// Some of a dataset's elements, in the file and packed in memory.
-struct Selected {
-    dataset: hid_t,
-    file: Id,
-    memory: Id,
-}
-
-impl Selected {
-    fn new(dataset: hid_t, slab: &Hyperslab) -> Result<Self> {
-        let file = h5_id!(api::H5Dget_space(dataset))?;
-        Ok(Self { dataset, memory: space::select(&file, slab)?, file })
-    }
-
-    /// # Safety
-    /// `out` has room for the selected elements.
-    unsafe fn read(&self, element: &RawElement, out: *mut c_void) -> Result<herr_t> {
-        // SAFETY: as the caller promises.
-        h5!(unsafe {
-            H5Dread(self.dataset, element.memory.raw(), self.memory.raw(), self.file.raw(), DEFAULT, out)
-        })
-    }
-
-    /// # Safety
-    /// `values` are the selected elements.
-    unsafe fn write(&self, element: &RawElement, values: *const c_void) -> Result<herr_t> {
-        // SAFETY: as the caller promises.
-        h5!(unsafe {
-            H5Dwrite(self.dataset, element.memory.raw(), self.memory.raw(), self.file.raw(), DEFAULT, values)
-        })
-    }
-}
-
 fn plain_element(dataset: hid_t) -> Result<RawElement> {
-    let element = RawElement::new(&h5_id!(api::H5Dget_type(dataset))?)?;
+    let element = RawElement::new(&api::H5Dget_type(dataset)?)?;
     match element.content {
         PointerKind::Plain => Ok(element),
         _ => Err(Error::io("internal error: its elements are more than bytes")),
@@ -66,13 +34,13 @@ fn read_plain(dataset: hid_t, slab: &Hyperslab) -> Result<Vec<u8>> {
     let element = plain_element(dataset)?;
     let mut bytes = zeroed(slab.count().saturating_mul(element.size as u64))?;
     // SAFETY: there is room for the selected elements.
-    unsafe { Selected::new(dataset, slab)?.read(&element, bytes.as_mut_ptr().cast()) }.map(|_| bytes)
+    unsafe { Selected::new(dataset, slab)?.read(&element.memory, bytes.as_mut_ptr().cast()) }.map(|_| bytes)
 }
 
 impl H5Dataset {
     /// Plain elements with the filters undone, and nothing else.
     pub fn read_unconverted(&self, slab: &Hyperslab) -> Result<Vec<u8>> {
-        filters::prepare(self.layout());
+        filters::prepare(&self.layout);
         read_plain(self.raw(), slab)
     }
 }
@@ -115,12 +83,12 @@ impl H5Copier {
     }
 
     pub fn copy_values(&mut self, original: &H5Dataset, slabs: &[Hyperslab]) -> Result<()> {
-        let element = RawElement::new(&h5_id!(api::H5Dget_type(original.raw()))?)?;
+        let element = RawElement::new(&api::H5Dget_type(original.raw())?)?;
         if element.content == PointerKind::References {
             self.use_format(self.base_format)?;
         }
-        filters::prepare(original.layout());
-        let copy = self.open_to_write(original.object().header()?.address)?;
+        filters::prepare(&original.layout);
+        let copy = self.open_to_write(original.object.header()?.address)?;
         let most = (BATCH / element.size.max(1)).max(1) as u64;
         let (mut count, most) = match element.content {
             PointerKind::Plain => (most, most),
@@ -136,9 +104,9 @@ impl H5Copier {
                     let from = Selected::new(original.raw(), &part)?;
                     let to = Selected::new(copy.raw(), &part)?;
                     // SAFETY: `transfer` gives room for as many elements as it is told.
-                    let read = |values| unsafe { from.read(&element, values) };
+                    let read = |values| unsafe { from.read(&element.memory, values) };
                     // SAFETY: and then passes those elements on.
-                    let write = |values| unsafe { to.write(&element, values) };
+                    let write = |values| unsafe { to.write(&element.memory, values) };
                     bytes += self.transfer(&element, part.count(), read, write)?;
                 }
                 let fitting = (end - done) * BATCH as u64 / bytes.max(1) as u64;
@@ -151,15 +119,13 @@ impl H5Copier {
 
     /// Has the library encode plain elements, and makes sure that they read back as they are.
     pub fn write_unconverted(&self, original: &H5Dataset, slab: &Hyperslab, bytes: &[u8]) -> Result<()> {
-        filters::prepare(original.layout());
-        let dataset = original.object().header()?.address;
+        filters::prepare(&original.layout);
+        let dataset = original.object.header()?.address;
         let copy = self.open_to_write(dataset)?;
         let element = plain_element(copy.raw())?;
-        if slab.count().checked_mul(element.size as u64) != Some(bytes.len() as u64) {
-            return Err(Error::io("internal error: a buffer does not match its selection"));
-        }
+        space::check_length(slab, element.size, bytes.len())?;
         // SAFETY: the length has just been checked.
-        unsafe { Selected::new(copy.raw(), slab)?.write(&element, bytes.as_ptr().cast()) }?;
+        unsafe { Selected::new(copy.raw(), slab)?.write(&element.memory, bytes.as_ptr().cast()) }?;
         close(copy)?;
         match read_plain(self.open(dataset)?.raw(), slab)? == bytes {
             true => Ok(()),

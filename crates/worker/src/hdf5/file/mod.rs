@@ -12,14 +12,13 @@ use hdf5::globals::H5P_FILE_ACCESS;
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5ac::H5AC_cache_config_t;
 use hdf5_sys::h5c::H5C_cache_incr_mode;
-use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t};
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_LIBVER_LATEST, H5F_libver_t, H5F_scope_t};
 use hdf5_sys::h5i::hid_t;
 use parking_lot::Mutex;
 
 use super::call::{Id, c_string};
 use super::object::header_of;
-use super::{driver, filters};
-use crate::hdf5::api;
+use super::{api, driver, filters};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
 use h5fs_store::source::{Opener, VfdFile, remote};
@@ -40,9 +39,10 @@ static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
 pub struct H5File {
     pub(super) id: Id,
     /// Absolute. For a set of files, its first member.
-    path: PathBuf,
-    vfds: Arc<dyn Opener>,
-    first: Arc<VfdFile>,
+    pub path: PathBuf,
+    pub(super) vfds: Arc<dyn Opener>,
+    /// The file that holds the superblock.
+    pub first: Arc<VfdFile>,
     is_set: bool,
     /// A path for each object, found when a reference first needs one.
     paths: Mutex<Option<Arc<Paths>>>,
@@ -87,38 +87,17 @@ impl H5File {
         diagnosis::check(&first, vfds.salvages())?;
         let flags = if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY };
         let id = with_access_list(vfds, |access| open(path, flags, access))?;
-        Ok(Self::new(id, path, vfds, first, false))
+        Ok(Self::new(id, path.into(), vfds.clone(), first, false))
     }
 
     fn open_set(vfds: &Arc<dyn Opener>, set: &sets::Set) -> Result<Arc<Self>> {
         let opened = open(&set.name, H5F_ACC_RDONLY, &set.access_list(vfds)?);
         let id = set.check_members(&**vfds, opened.as_ref().ok()).and(opened)?;
-        let first = vfds.open(&set.first)?;
-        Ok(Self::new(id, &set.first, vfds, first, true))
+        Ok(Self::new(id, set.first.clone(), vfds.clone(), vfds.open(&set.first)?, true))
     }
 
-    fn new(id: Id, path: &Path, vfds: &Arc<dyn Opener>, first: Arc<VfdFile>, is_set: bool) -> Arc<Self> {
-        Arc::new(Self {
-            id,
-            path: path.to_owned(),
-            vfds: vfds.clone(),
-            first,
-            is_set,
-            paths: Mutex::default(),
-        })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub(super) fn vfds(&self) -> &Arc<dyn Opener> {
-        &self.vfds
-    }
-
-    /// The file that holds the superblock.
-    pub fn first_vfd(&self) -> &Arc<VfdFile> {
-        &self.first
+    fn new(id: Id, path: PathBuf, vfds: Arc<dyn Opener>, first: Arc<VfdFile>, is_set: bool) -> Arc<Self> {
+        Arc::new(Self { id, path, vfds, first, is_set, paths: Mutex::default() })
     }
 
     /// The one file in which addresses are offsets, unless this is a set.
@@ -132,20 +111,20 @@ impl H5File {
 
     /// Sends all that the library holds to the driver.
     pub fn flush(&self) -> Result<()> {
-        h5!(api::H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
+        api::H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL).map(drop)
     }
 
     /// Makes the metadata cache hold so many bytes beside its usual contents, until it finds them unused.
     pub(super) fn widen_cache(&self, bytes: u64) -> Result<()> {
         let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
         let [mut size, mut clean, mut used] = [0; 3];
-        h5!(api::H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0))?;
+        api::H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0)?;
         let wanted = (bytes as usize).saturating_add(METADATA_CACHE).min(MAX_METADATA_CACHE);
         if wanted > size + METADATA_CACHE / 2 {
-            h5!(api::H5Fget_mdc_config(self.id.raw(), &mut config))?;
+            api::H5Fget_mdc_config(self.id.raw(), &mut config)?;
             config.set_initial_size = 1;
             config.initial_size = wanted;
-            h5!(api::H5Fset_mdc_config(self.id.raw(), &config))?;
+            api::H5Fset_mdc_config(self.id.raw(), &config)?;
         }
         Ok(())
     }
@@ -155,7 +134,7 @@ impl H5File {
     pub fn has_cache_image(&self) -> bool {
         let mut address = 0;
         let mut size = 0;
-        h5!(api::H5Fget_mdc_image_info(self.id.raw(), &mut address, &mut size)).is_err() || size > 0
+        api::H5Fget_mdc_image_info(self.id.raw(), &mut address, &mut size).is_err() || size > 0
     }
 
     /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
@@ -165,7 +144,7 @@ impl H5File {
 
     /// Every object that a path leads to.
     pub(super) fn named_objects(self: &Arc<Self>) -> Vec<Address> {
-        self.paths().objects()
+        self.paths().names.keys().copied().collect()
     }
 
     /// All paths are found once and kept, as the library's own search walks the whole file for every reference.
@@ -183,33 +162,29 @@ impl H5File {
 /// A file access property list with h5fs's settings, and the default driver.
 fn plain_access_list() -> Result<Id> {
     SET_UP.clone()?;
-    let access = h5_id!(api::H5Pcreate(*H5P_FILE_ACCESS))?;
-    limit_metadata_cache(&access)?;
+    let access = api::H5Pcreate(*H5P_FILE_ACCESS)?;
+    limit_metadata_cache(&access, METADATA_CACHE)?;
     // h5fs has its own chunk cache.
-    h5!(api::H5Pset_cache(access.raw(), 0, 0, 0, 0.75))?;
-    h5!(api::H5Pset_file_locking(access.raw(), 0, 1))?;
+    api::H5Pset_cache(access.raw(), 0, 0, 0, 0.75)?;
+    api::H5Pset_file_locking(access.raw(), 0, 1)?;
     // SAFETY: it takes no pointer.
     h5!(unsafe { H5Pset_relax_file_integrity_checks(access.raw(), UNUSUAL_NUMBERS) })?;
     // New objects then take the oldest format that the file's superblock goes with.
-    h5!(api::H5Pset_libver_bounds(
-        access.raw(),
-        H5F_libver_t::H5F_LIBVER_EARLIEST,
-        hdf5_sys::h5f::H5F_LIBVER_LATEST
-    ))?;
+    api::H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST)?;
     Ok(access)
 }
 
 /// By default the cache grows to a nominal 32 MiB, which is several times that in memory. Here it grows only
 /// for a large entry, such as the names of an old-style group, which every lookup needs.
-fn limit_metadata_cache(access: &Id) -> Result<()> {
+pub(super) fn limit_metadata_cache(access: &Id, size: usize) -> Result<()> {
     let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
-    h5!(api::H5Pget_mdc_config(access.raw(), &mut config))?;
+    api::H5Pget_mdc_config(access.raw(), &mut config)?;
     config.set_initial_size = 1;
-    config.initial_size = METADATA_CACHE;
-    config.min_size = METADATA_CACHE;
+    config.initial_size = size;
+    config.min_size = size;
     config.max_size = MAX_METADATA_CACHE;
     config.incr_mode = H5C_cache_incr_mode::H5C_incr__off;
-    h5!(api::H5Pset_mdc_config(access.raw(), &config)).map(drop)
+    api::H5Pset_mdc_config(access.raw(), &config).map(drop)
 }
 
 pub(super) fn access_list(vfds: &Arc<dyn Opener>) -> Result<Id> {

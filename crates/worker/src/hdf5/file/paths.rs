@@ -13,7 +13,7 @@ type Name = (Address, Box<[u8]>);
 #[derive(Default)]
 pub(super) struct Paths {
     /// The parent and name of each object. The root has none.
-    names: HashMap<Address, Option<Name>>,
+    pub names: HashMap<Address, Option<Name>>,
     /// The first group that could not be searched.
     damage: Option<Error>,
 }
@@ -63,10 +63,6 @@ impl Paths {
         if self.damage.is_none() {
             self.damage = Some(error.about(lossy(&self.spell(at))));
         }
-    }
-
-    pub fn objects(&self) -> Vec<Address> {
-        self.names.keys().copied().collect()
     }
 
     pub fn get(&self, address: Address) -> Result<Option<Vec<u8>>> {

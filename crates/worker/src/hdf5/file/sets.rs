@@ -144,7 +144,7 @@ pub(super) fn absent_first(vfds: &dyn Opener, path: &Path) -> Option<PathBuf> {
 /// A multi file may keep several kinds of content in one member.
 fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
     // For each of the 7 kinds of memory, the kind whose member holds it, or 0 for its own.
-    let (access, mut members) = (h5_id!(api::H5Fget_access_plist(file.raw()))?, [0; 7]);
+    let (access, mut members) = (api::H5Fget_access_plist(file.raw())?, [0; 7]);
     // SAFETY: `members` has an entry for each kind of memory, and the other results may be null.
     h5!(unsafe {
         H5Pget_fapl_multi(
@@ -191,11 +191,11 @@ impl Set {
         driver::select(&member, vfds, true)?;
         let (list, each) = (access.raw(), member.raw());
         // These drivers would sieve, which h5fs's own does more safely.
-        h5!(api::H5Pset_sieve_buf_size(list, 0))?;
+        api::H5Pset_sieve_buf_size(list, 0)?;
         match self.members {
             // A member size of 0 takes it from the file.
-            Members::Family(_) => h5!(api::H5Pset_fapl_family(list, 0, each)),
-            Members::Split => h5!(api::H5Pset_fapl_split(list, c"-m.h5", each, c"-r.h5", each)),
+            Members::Family(_) => api::H5Pset_fapl_family(list, 0, each),
+            Members::Split => api::H5Pset_fapl_split(list, c"-m.h5", each, c"-r.h5", each),
             Members::Multi => {
                 // SAFETY: there is a list for each of the 7 kinds of memory, and null asks for the defaults.
                 h5!(unsafe { H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1) })

@@ -4,7 +4,6 @@ use hdf5::globals::H5T_C_S1;
 use hdf5_sys::h5t::H5T_class_t::{H5T_COMPOUND, H5T_OPAQUE};
 use hdf5_sys::h5t::*;
 
-use super::copy_of;
 use super::numbers::{standard_float, standard_integer};
 use crate::hdf5::api;
 use crate::hdf5::call::{Id, c_string};
@@ -25,10 +24,10 @@ pub fn build(datatype: &Datatype) -> Result<Id> {
         Class::Text { stored } => string(size, *stored, H5T_cset_t::H5T_CSET_ASCII),
         Class::VarText => string(H5T_VARIABLE, Padding::Terminated, H5T_cset_t::H5T_CSET_UTF8),
         Class::Opaque { numpy } => {
-            let id = h5_id!(api::H5Tcreate(H5T_OPAQUE, size))?;
+            let id = api::H5Tcreate(H5T_OPAQUE, size)?;
             if let Some(descr) = numpy {
                 let tag = c_string(format!("NUMPY:{descr}").as_bytes())?;
-                h5!(api::H5Tset_tag(id.raw(), &tag))?;
+                api::H5Tset_tag(id.raw(), &tag)?;
             }
             Ok(id)
         }
@@ -43,7 +42,7 @@ pub fn build(datatype: &Datatype) -> Result<Id> {
         }
         Class::Sequence(base) => {
             let base = build(base)?;
-            h5_id!(api::H5Tvlen_create(base.raw()))
+            api::H5Tvlen_create(base.raw())
         }
         Class::Decoded(_) => Err(Error::refused("decoded values cannot be written")),
         Class::Reference => Err(Error::refused("references cannot be written")),
@@ -56,7 +55,7 @@ pub fn boolean() -> Result<Id> {
 
 fn enumeration(size: usize, signed: bool, stored: Endian, names: &[(Vec<u8>, i128)]) -> Result<Id> {
     let base = standard_integer(size, signed, stored)?;
-    let id = h5_id!(api::H5Tenum_create(base.raw()))?;
+    let id = api::H5Tenum_create(base.raw())?;
     for (name, value) in names {
         let (name, mut value) = (c_string(name)?, value.to_le_bytes());
         if stored == Endian::Big {
@@ -69,24 +68,24 @@ fn enumeration(size: usize, signed: bool, stored: Endian, names: &[(Vec<u8>, i12
 }
 
 fn string(size: usize, padding: Padding, characters: H5T_cset_t) -> Result<Id> {
-    let id = copy_of(*H5T_C_S1)?;
+    let id = api::H5Tcopy(*H5T_C_S1)?;
     let padding = match padding {
         Padding::Terminated => H5T_str_t::H5T_STR_NULLTERM,
         Padding::Nuls => H5T_str_t::H5T_STR_NULLPAD,
         Padding::Spaces => H5T_str_t::H5T_STR_SPACEPAD,
     };
-    h5!(api::H5Tset_size(id.raw(), size))?;
-    h5!(api::H5Tset_strpad(id.raw(), padding))?;
-    h5!(api::H5Tset_cset(id.raw(), characters))?;
+    api::H5Tset_size(id.raw(), size)?;
+    api::H5Tset_strpad(id.raw(), padding)?;
+    api::H5Tset_cset(id.raw(), characters)?;
     Ok(id)
 }
 
 fn compound<'a>(size: usize, members: impl IntoIterator<Item = Result<(&'a [u8], usize, Id)>>) -> Result<Id> {
-    let id = h5_id!(api::H5Tcreate(H5T_COMPOUND, size))?;
+    let id = api::H5Tcreate(H5T_COMPOUND, size)?;
     for member in members {
         let (name, offset, member) = member?;
         let name = c_string(name)?;
-        h5!(api::H5Tinsert(id.raw(), &name, offset, member.raw()))?;
+        api::H5Tinsert(id.raw(), &name, offset, member.raw())?;
     }
     Ok(id)
 }

@@ -35,7 +35,7 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
         },
         H5T_COMPLEX => format!("complex number of {}", base()?),
         H5T_STRING => {
-            let variable = h5!(api::H5Tis_variable_str(id.raw()))? > 0;
+            let variable = api::H5Tis_variable_str(id.raw())? > 0;
             let length = if variable { "variable-length".into() } else { format!("{size}-byte") };
             let padding = match padding(id) {
                 Padding::Terminated => "null-terminated",
@@ -64,7 +64,7 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
             let mut members = Vec::new();
             for (name, n) in member_names(id)?.iter().zip(0..) {
                 let (member, offset) =
-                    (h5_id!(api::H5Tget_member_type(id.raw(), n))?, api::H5Tget_member_offset(id.raw(), n));
+                    (api::H5Tget_member_type(id.raw(), n)?, api::H5Tget_member_offset(id.raw(), n));
                 members.push(format!("{} at {offset}: {}", lossy(name), at_depth(&member, depth + 1)?));
             }
             format!("{size}-byte compound {{{}}}", members.join("; "))
@@ -91,5 +91,5 @@ fn number(id: &Id, noun: &str) -> Result<String> {
     if precision == bits {
         return Ok(format!("{bits}-bit {order}{noun}"));
     }
-    Ok(format!("{precision}-bit {order}{noun} at bit {} of {bits}", h5!(api::H5Tget_offset(id.raw()))?))
+    Ok(format!("{precision}-bit {order}{noun} at bit {} of {bits}", api::H5Tget_offset(id.raw())?))
 }

@@ -4,14 +4,15 @@ use std::ptr::null_mut;
 
 use hdf5_sys::h5t::{H5Tdecode2, H5Tencode};
 
-use super::{MappedType, copy_of};
+use super::MappedType;
+use crate::hdf5::api;
 use crate::hdf5::call::Id;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Datatype, EncodedType};
 
 pub fn encode(stored: &Id) -> Result<EncodedType> {
     // A copy is not tied to the file, as a named type and one of variable length are.
-    let (datatype, mut size) = (copy_of(stored.raw())?, 0);
+    let (datatype, mut size) = (api::H5Tcopy(stored.raw())?, 0);
     // SAFETY: without a buffer, the library only says how large one has to be.
     h5!(unsafe { H5Tencode(datatype.raw(), null_mut(), &mut size) })?;
     let mut bytes = vec![0u8; size];

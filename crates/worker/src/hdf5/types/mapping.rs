@@ -5,7 +5,7 @@ use hdf5::globals::{H5T_STD_REF, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
 use hdf5_sys::h5t::H5T_class_t::*;
 use hdf5_sys::h5t::*;
 
-use super::{MAX_DEPTH, MAX_SIZE, class_of, copy_of, numbers, size_of};
+use super::{MAX_DEPTH, MAX_SIZE, class_of, numbers, size_of};
 use crate::hdf5::api;
 use crate::hdf5::call::{Id, c_string, take_string};
 use crate::hdf5::space::MAX_AXES;
@@ -21,7 +21,7 @@ pub struct Part {
 
 impl Part {
     pub fn verbatim(id: &Id, class: Class) -> Result<Self> {
-        Ok(Self { verbatim: true, ..Self::converted(copy_of(id.raw())?, class) })
+        Ok(Self { verbatim: true, ..Self::converted(api::H5Tcopy(id.raw())?, class) })
     }
 
     pub fn opaque(id: &Id) -> Result<Self> {
@@ -34,18 +34,18 @@ impl Part {
 }
 
 pub fn base_of(id: &Id) -> Result<Id> {
-    h5_id!(api::H5Tget_super(id.raw()))
+    api::H5Tget_super(id.raw())
 }
 
 pub fn member_names(id: &Id) -> Result<Vec<Vec<u8>>> {
-    let count = h5!(api::H5Tget_nmembers(id.raw()))? as u32;
+    let count = api::H5Tget_nmembers(id.raw())? as u32;
     // SAFETY: the library allocates the string for the caller.
     Ok((0..count).map(|n| h5_value!(unsafe { take_string(H5Tget_member_name(id.raw(), n)) })).collect())
 }
 
 pub fn array_shape(id: &Id) -> Result<Vec<u64>> {
     let mut shape = [0; MAX_AXES];
-    let rank = h5!(api::H5Tget_array_dims2(id.raw(), &mut shape))?;
+    let rank = api::H5Tget_array_dims2(id.raw(), &mut shape)?;
     Ok(shape[..rank as usize].to_vec())
 }
 
@@ -67,8 +67,8 @@ pub fn map(id: &Id, depth: usize) -> Result<Part> {
         H5T_FLOAT => numbers::float(id, 2),
         H5T_COMPLEX => complex(id),
         H5T_ENUM => enumeration(id),
-        H5T_STRING if h5!(api::H5Tis_variable_str(id.raw()))? > 0 => {
-            Ok(Part::converted(copy_of(id.raw())?, Class::VarText))
+        H5T_STRING if api::H5Tis_variable_str(id.raw())? > 0 => {
+            Ok(Part::converted(api::H5Tcopy(id.raw())?, Class::VarText))
         }
         H5T_STRING => Part::verbatim(id, Class::Text { stored: padding(id) }),
         H5T_OPAQUE => Part::verbatim(id, Class::Opaque { numpy: numpy_tag(id) }),
@@ -77,14 +77,14 @@ pub fn map(id: &Id, depth: usize) -> Result<Part> {
         H5T_VLEN => {
             let base = map(&base_of(id)?, depth + 1)?;
             Ok(Part::converted(
-                h5_id!(api::H5Tvlen_create(base.memory.raw()))?,
+                api::H5Tvlen_create(base.memory.raw())?,
                 Class::Sequence(base.datatype.into()),
             ))
         }
         H5T_REFERENCE => {
             let older = [*H5T_STD_REF_OBJ, *H5T_STD_REF_DSETREG];
-            let kind = older.into_iter().find(|&kind| h5!(api::H5Tequal(id.raw(), kind)) == Ok(1));
-            Ok(Part::converted(copy_of(kind.unwrap_or(*H5T_STD_REF))?, Class::Reference))
+            let kind = older.into_iter().find(|&kind| api::H5Tequal(id.raw(), kind) == Ok(1));
+            Ok(Part::converted(api::H5Tcopy(kind.unwrap_or(*H5T_STD_REF))?, Class::Reference))
         }
         H5T_NO_CLASS | H5T_NCLASSES => Err(Error::io("the datatype is of no known class")),
     }?;
@@ -127,7 +127,7 @@ fn complex(id: &Id) -> Result<Part> {
     match half.datatype.class {
         Class::Float { stored } if half.verbatim => Part::verbatim(id, Class::Complex { stored }),
         Class::Float { stored } => {
-            Ok(Part::converted(h5_id!(api::H5Tcomplex_create(half.memory.raw()))?, Class::Complex { stored }))
+            Ok(Part::converted(api::H5Tcomplex_create(half.memory.raw())?, Class::Complex { stored }))
         }
         _ => Part::opaque(id),
     }
@@ -175,7 +175,7 @@ fn array(id: &Id, depth: usize) -> Result<Part> {
 fn compound(id: &Id, depth: usize) -> Result<Part> {
     let (mut members, mut parts) = (Vec::new(), Vec::new());
     for (n, name) in member_names(id)?.into_iter().enumerate() {
-        let member = h5_id!(api::H5Tget_member_type(id.raw(), n as u32))?;
+        let member = api::H5Tget_member_type(id.raw(), n as u32)?;
         let Part { datatype, memory, verbatim } = map(&member, depth + 1)?;
         members.push(Member { name, offset: api::H5Tget_member_offset(id.raw(), n as u32), datatype });
         parts.push((memory, verbatim, size_of(&member)));
@@ -202,10 +202,10 @@ fn compound(id: &Id, depth: usize) -> Result<Part> {
         verbatim &= (members[0].offset, members[1].offset, size) == (0, half, 2 * half);
         (members[0].offset, members[1].offset, size) = (0, half, 2 * half);
     }
-    let memory = if verbatim { copy_of(id.raw())? } else { h5_id!(api::H5Tcreate(H5T_COMPOUND, size))? };
+    let memory = if verbatim { api::H5Tcopy(id.raw())? } else { api::H5Tcreate(H5T_COMPOUND, size)? };
     for (member, (part, ..)) in members.iter().zip(&parts).filter(|_| !verbatim) {
         let name = c_string(&member.name)?;
-        h5!(api::H5Tinsert(memory.raw(), &name, member.offset, part.raw()))?;
+        api::H5Tinsert(memory.raw(), &name, member.offset, part.raw())?;
     }
     let class = complex.map_or(Class::Compound(members), |stored| Class::Complex { stored });
     Ok(Part { verbatim, ..Part::converted(memory, class) })

@@ -18,8 +18,7 @@ pub use describe::describe;
 pub use encoded::{decode, decode_type, encode};
 
 use super::call::{DEFAULT, Id};
-use super::{H5File, heap_guard, space};
-use crate::hdf5::api;
+use super::{H5File, api, heap_guard, space};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
@@ -46,10 +45,6 @@ fn class_of(id: &Id) -> H5T_class_t {
 
 pub fn size_of(id: &Id) -> usize {
     api::H5Tget_size(id.raw())
-}
-
-fn copy_of(id: hdf5_sys::h5i::hid_t) -> Result<Id> {
-    h5_id!(api::H5Tcopy(id))
 }
 
 impl MappedType {

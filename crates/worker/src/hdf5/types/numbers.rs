@@ -4,7 +4,7 @@ use hdf5::globals::*;
 use hdf5_sys::h5t::{H5T_class_t, H5T_norm_t, H5T_order_t, H5T_sign_t};
 
 use super::mapping::Part;
-use super::{class_of, copy_of, size_of};
+use super::{class_of, size_of};
 use crate::hdf5::api;
 use crate::hdf5::call::Id;
 use h5fs_base::error::Result;
@@ -28,7 +28,7 @@ pub fn endian(id: &Id) -> Endian {
 
 fn in_order(id: Id, endian: Endian) -> Result<Id> {
     let order = if endian == Endian::Big { H5T_order_t::H5T_ORDER_BE } else { H5T_order_t::H5T_ORDER_LE };
-    h5!(api::H5Tset_order(id.raw(), order))?;
+    api::H5Tset_order(id.raw(), order)?;
     Ok(id)
 }
 
@@ -38,20 +38,20 @@ pub fn standard_integer(size: usize, signed: bool, endian: Endian) -> Result<Id>
         true => [*H5T_STD_I8LE, *H5T_STD_I16LE, *H5T_STD_I32LE, *H5T_STD_I64LE],
         false => [*H5T_STD_U8LE, *H5T_STD_U16LE, *H5T_STD_U32LE, *H5T_STD_U64LE],
     };
-    in_order(copy_of(types[size.ilog2().min(3) as usize])?, endian)
+    in_order(api::H5Tcopy(types[size.ilog2().min(3) as usize])?, endian)
 }
 
 /// `size` is 2, 4, 8 or 16.
 pub fn standard_float(size: usize, endian: Endian) -> Result<Id> {
-    let id = copy_of(match size {
+    let id = api::H5Tcopy(match size {
         2 | 4 => *H5T_IEEE_F32LE,
         8 => *H5T_IEEE_F64LE,
         _ => *H5T_NATIVE_LDOUBLE,
     })?;
     if size == 2 {
-        h5!(api::H5Tset_fields(id.raw(), 15, 10, 5, 0, 10))?;
-        h5!(api::H5Tset_size(id.raw(), 2))?;
-        h5!(api::H5Tset_ebias(id.raw(), 15))?;
+        api::H5Tset_fields(id.raw(), 15, 10, 5, 0, 10)?;
+        api::H5Tset_size(id.raw(), 2)?;
+        api::H5Tset_ebias(id.raw(), 15)?;
     }
     in_order(id, endian)
 }
@@ -74,7 +74,7 @@ pub fn integer(id: &Id) -> Result<Part> {
     }
     let memory = if class == H5T_class_t::H5T_BITFIELD {
         let types = [*H5T_STD_B8LE, *H5T_STD_B16LE, *H5T_STD_B32LE, *H5T_STD_B64LE];
-        in_order(copy_of(types[width.ilog2() as usize])?, stored)?
+        in_order(api::H5Tcopy(types[width.ilog2() as usize])?, stored)?
     } else {
         standard_integer(width, signed, stored)?
     };
@@ -84,14 +84,14 @@ pub fn integer(id: &Id) -> Result<Part> {
 /// The bits of a float's exponent and of its fraction, without any explicit leading one.
 pub fn float_bits(id: &Id) -> Result<(usize, usize)> {
     let [mut sign, mut exponent_at, mut exponent, mut mantissa_at, mut mantissa] = [0; 5];
-    h5!(api::H5Tget_fields(
+    api::H5Tget_fields(
         id.raw(),
         &mut sign,
         &mut exponent_at,
         &mut exponent,
         &mut mantissa_at,
-        &mut mantissa
-    ))?;
+        &mut mantissa,
+    )?;
     let implied = api::H5Tget_norm(id.raw()) == H5T_norm_t::H5T_NORM_IMPLIED;
     Ok((exponent, mantissa.saturating_sub(usize::from(!implied))))
 }
@@ -110,6 +110,6 @@ pub fn float(id: &Id, narrowest: usize) -> Result<Part> {
     };
     let Some(&(size, ..)) = FLOATS.iter().find(holds) else { return Part::opaque(id) };
     let memory = standard_float(size, stored)?;
-    let verbatim = h5!(api::H5Tequal(id.raw(), memory.raw()))? > 0;
+    let verbatim = api::H5Tequal(id.raw(), memory.raw())? > 0;
     Ok(Part { datatype: Datatype { size, class: Class::Float { stored } }, memory, verbatim })
 }

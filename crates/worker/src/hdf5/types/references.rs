@@ -7,11 +7,10 @@ use hdf5_sys::h5r::*;
 use hdf5_sys::h5s::*;
 use serde_json::{Value, json};
 
-use crate::hdf5::api;
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
 use crate::hdf5::object::header_of;
-use crate::hdf5::{H5File, virtual_layout};
+use crate::hdf5::{H5File, api, virtual_layout};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::Address;
 use h5fs_store::source::global_heap::{Collection, number};
@@ -79,13 +78,11 @@ pub fn target_of_region(file: &H5File, reference: &[u8]) -> Option<Address> {
 /// # Safety
 /// `reference` is as the library filled it in.
 unsafe fn current(file: &Arc<H5File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
-    let access = access_list(file.vfds())?;
+    let access = access_list(&file.vfds)?;
     // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
-    let name = sized_string(|name, size| h5!(unsafe { H5Rget_file_name(reference, name, size) }))?;
-    let elsewhere =
-        // SAFETY: `sized_string` gives room for `size` bytes.
-        name != sized_string(|name, size| h5!(unsafe { hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size) }))?;
-    if elsewhere {
+    let name = sized_string(|name, size| unsafe { H5Rget_file_name(reference, name, size) })?;
+    // SAFETY: `sized_string` gives room for `size` bytes.
+    if name != sized_string(|name, size| unsafe { hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size) })? {
         // Only the other file knows the target's path, and it is not opened for that.
         return Ok(json!({"file": lossy(&name), "path": null}));
     }
@@ -101,7 +98,7 @@ unsafe fn current(file: &Arc<H5File>, reference: *mut H5R_ref_t, address: Option
         H5R_type_t::H5R_ATTR => {
             described["attribute"] =
                 // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
-                lossy(&sized_string(|name, size| h5!(unsafe { H5Rget_attr_name(reference, name, size) }))?).into();
+                lossy(&sized_string(|name, size| unsafe { H5Rget_attr_name(reference, name, size) })?).into();
         }
         H5R_type_t::H5R_DATASET_REGION2 => {
             // SAFETY: the reference is valid.
@@ -114,7 +111,7 @@ unsafe fn current(file: &Arc<H5File>, reference: *mut H5R_ref_t, address: Option
 }
 
 fn selection(space: &Id) -> Result<Value> {
-    let rank = (h5!(api::H5Sget_simple_extent_ndims(space.raw()))? as usize).max(1);
+    let rank = (api::H5Sget_simple_extent_ndims(space.raw())? as usize).max(1);
     let room = |count: i64, corners: usize| match count {
         ..=MAX_PARTS => Ok(vec![0u64; count as usize * corners * rank]),
         _ => Err(Error::io(format!("a region has {count} parts; the limit is {MAX_PARTS}"))),
@@ -122,7 +119,7 @@ fn selection(space: &Id) -> Result<Value> {
     Ok(match api::H5Sget_select_type(space.raw()) {
         H5S_sel_type::H5S_SEL_ALL => "all".into(),
         H5S_sel_type::H5S_SEL_POINTS => {
-            let count = h5!(api::H5Sget_select_elem_npoints(space.raw()))?;
+            let count = api::H5Sget_select_elem_npoints(space.raw())?;
             let mut points = room(count, 1)?;
             // SAFETY: `room` holds a value for each axis of each point.
             h5!(unsafe { H5Sget_select_elem_pointlist(space.raw(), 0, count as u64, points.as_mut_ptr()) })?;
@@ -130,7 +127,7 @@ fn selection(space: &Id) -> Result<Value> {
         }
         H5S_sel_type::H5S_SEL_HYPERSLABS => {
             // A selection without limit has no list of blocks.
-            let Ok(count) = h5!(api::H5Sget_select_hyper_nblocks(space.raw())) else {
+            let Ok(count) = api::H5Sget_select_hyper_nblocks(space.raw()) else {
                 return Ok(virtual_layout::selection(space)?.to_json());
             };
             let mut corners = room(count, 2)?;
