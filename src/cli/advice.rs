@@ -17,18 +17,15 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
 /// Fails with a suggestion if a mount's two paths were swapped, or were meant for a subcommand.
 pub fn check_mount(file: &Path, point: &Path, subcommands: &[String]) -> Result<()> {
     let (typed_file, typed_point) = (file.as_os_str(), point.as_os_str());
+    let swapped = command_line([typed_point, typed_file]);
     let is_absent = point.symlink_metadata().is_err();
     let Location { source, inside, .. } = Location::split(typed_file);
     let (subject, cause, meant) = if point.is_file() && !file.is_file() {
-        (point, "Not a directory, and the file comes first", command_line([typed_point, typed_file]))
+        (point, "Not a directory, and the file comes first", swapped)
     } else if is_absent && file.is_dir() && has_hdf5_suffix(point) {
-        (
-            point,
-            "No such file or directory, and the file comes first",
-            command_line([typed_point, typed_file]),
-        )
+        (point, "No such file or directory, and the file comes first", swapped)
     } else if is_absent && subcommands.iter().any(|name| typed_point == name.as_str()) {
-        (point, "No such directory, and a subcommand comes first", command_line([typed_point, typed_file]))
+        (point, "No such directory, and a subcommand comes first", swapped)
     } else if !inside.is_empty() && is_hdf5(&source) {
         let root = format!("root=/{}", lossy(&inside).replace(',', "\\,"));
         let meant = command_line(["-o".as_ref(), root.as_ref(), source.as_os_str(), typed_point]);

@@ -11,7 +11,7 @@ use super::process::Reaper;
 use super::spelling::{nearest, quoted};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_core::location::{Location, folder_of};
-use h5fs_core::{Consistency, DirEntry, Node, OpenOptions};
+use h5fs_core::{Consistency, DirEntry, Node, OpenOptions, Runtime};
 use h5fs_store::source::remote::is_url;
 
 /// The most names of a directory that are held at once. `.frames/` can have more than fit in memory.
@@ -44,7 +44,7 @@ impl Browser {
     pub fn new(options: Options) -> Self {
         let Options { vfs, runtime, .. } = options;
         let options = OpenOptions { consistency: Consistency::Shared(Arc::default()), ..vfs.open };
-        Self { options, last: None, threads: runtime.threads, runtime: Reaper::new(runtime) }
+        Self { options, last: None, threads: runtime.threads, runtime: Reaper(Runtime::new(runtime)) }
     }
 
     /// For a command that reads one file and no more. The read may then continue in a new version with the same start.

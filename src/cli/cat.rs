@@ -47,7 +47,7 @@ pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> Exit {
                 let path = quoted(&path.to_string_lossy());
                 Err(Error::new(ErrorKind::IsADirectory, format!("Is a directory; see `h5fs tree {path}`")))
             }
-            _ if output.is_terminal() && found.is_raw_numbers()? => {
+            _ if output.is_terminal && found.is_raw_numbers()? => {
                 let text = quoted(&format!("{}.csv", path.to_string_lossy()));
                 Err(Error::invalid(format!(
                     "it is raw numbers, which a terminal cannot show; add .csv, .tsv or .json, as in `h5fs cat {text}`, or redirect it"

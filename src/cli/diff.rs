@@ -13,8 +13,8 @@ use super::process::{self, Reaper};
 use super::progress::Progress;
 use super::report::{Exit, report};
 use h5fs_base::error::{Error, Result};
-use h5fs_core::Settings;
 use h5fs_core::diff::{self, Both, DiffListener, Difference, Options, Tolerance, Verdict, printable};
+use h5fs_core::{Runtime, Settings};
 
 /// The size of the cache, which holds the chunks that span several tiles.
 const CACHE: u64 = 128 << 20;
@@ -80,7 +80,7 @@ pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
 
 fn compare(arguments: &Arguments, runtime: Settings) -> Result<Verdict> {
     let Arguments { file1, file2, object1, object2, quiet, .. } = arguments;
-    let Reaper(runtime) = &Reaper::new(Settings { cache: CACHE, ..runtime });
+    let Reaper(runtime) = &Reaper(Runtime::new(Settings { cache: CACHE, ..runtime }));
     let paths = [file1.as_path(), file2];
     let objects = [object1, object2.as_ref().unwrap_or(object1)].map(|object| object.as_bytes());
     let names = paths.map(|path| printable(path.as_os_str().as_bytes()));
@@ -90,7 +90,8 @@ fn compare(arguments: &Arguments, runtime: Settings) -> Result<Verdict> {
         most_listed: if arguments.report { arguments.count.unwrap_or(u64::MAX) } else { 0 },
         stop_at_first: *quiet,
     };
-    let printer = Printer::new(names.each_ref().map(String::as_str), *quiet);
+    let bar = if *quiet { Progress::hidden() } else { Progress::new() };
+    let printer = Printer { files: names.each_ref().map(String::as_str), bar, output_error: OnceLock::new() };
     let verdict = diff::compare_paths(paths, objects, &options, runtime, &printer)?;
     match printer.output_error.into_inner() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -106,12 +107,7 @@ struct Printer<'a> {
     output_error: OnceLock<io::Error>,
 }
 
-impl<'a> Printer<'a> {
-    fn new(files: Both<&'a str>, quiet: bool) -> Self {
-        let bar = if quiet { Progress::hidden() } else { Progress::new() };
-        Self { files, bar, output_error: OnceLock::new() }
-    }
-
+impl Printer<'_> {
     fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ControlFlow<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         let Err(error) = self.bar.suspend(|| write(&mut out).and_then(|()| out.flush())) else {

@@ -1,10 +1,7 @@
 //! The free space on a disk, so that a copy which cannot fit is refused before it fills the disk.
 
-use std::fs::File;
-use std::path::Path;
-
 use indicatif::HumanBytes;
-use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
+use nix::sys::statvfs::Statvfs;
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 
@@ -14,15 +11,7 @@ pub struct FreeSpace {
 }
 
 impl FreeSpace {
-    pub fn around(file: &File) -> Self {
-        Self::on(fstatvfs(file))
-    }
-
-    pub fn at(path: &Path) -> Self {
-        Self::on(statvfs(path))
-    }
-
-    fn on(disk: nix::Result<Statvfs>) -> Self {
+    pub fn on(disk: nix::Result<Statvfs>) -> Self {
         // Some FUSE file systems say that they have no blocks at all.
         let disk = disk.ok().filter(|disk| disk.blocks() > 0);
         let free = disk.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()));

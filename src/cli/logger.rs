@@ -53,11 +53,7 @@ impl Log for LogSink {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let level = if record.level() == Level::Warn {
-            "warning".into()
-        } else {
-            record.level().as_str().to_lowercase()
-        };
+        let level = record.level().as_str().to_lowercase().replace("warn", "warning");
         let mut text = one_line(&format!("{level}: {}", record.args()));
         // Keep the end of a long line, as that is where the cause is.
         if let Some((cut, _)) = text.char_indices().nth_back(MAX_LINE) {

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use super::advice;
 use super::logger::LogSink;
 use super::options::{Options, Words};
-use super::process::{self, Ending, Pgrp, Reaper};
+use super::process::{self, Ending, Reaper};
 use super::report::{Exit, FAILURE, USAGE, exit, report};
 use super::spelling::quoted;
 use super::unmount::MountOutcome;
@@ -20,8 +20,8 @@ use crate::fuse;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::mounts;
-use h5fs_core::Settings;
 use h5fs_core::vfs::Vfs;
+use h5fs_core::{Runtime, Settings};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -63,7 +63,7 @@ pub struct Plan {
     options: Options,
     /// FILE as it was typed.
     file: PathBuf,
-    removes_mount_point: bool,
+    pub removes_mount_point: bool,
 }
 
 impl Plan {
@@ -103,11 +103,6 @@ impl Plan {
         Ok(Self { options, file: file.into(), removes_mount_point: is_absent })
     }
 
-    /// Removes the mount point at the end, even if it existed before.
-    pub fn removing_mount_point(self) -> Self {
-        Self { removes_mount_point: true, ..self }
-    }
-
     pub fn mount_point(&self) -> &Path {
         &self.options.fuse.mount_point
     }
@@ -137,11 +132,8 @@ enum Starter {
 }
 
 impl Starter {
-    fn group(&self) -> Pgrp {
-        match self {
-            Self::Terminal => Pgrp::Stay,
-            Self::Waiting(_) => Pgrp::Leave,
-        }
+    fn is_waiting(&self) -> bool {
+        matches!(self, Self::Waiting(_))
     }
 
     /// Reports the outcome. A waiting process exits after the first report, so later ones reach nobody.
@@ -188,7 +180,7 @@ fn remove_dead_mount(point: &Path) {
 fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
     let outcome = std::env::set_current_dir("/").map_err(Error::from).and_then(|()| MountOutcome::new());
     let status = outcome.as_ref().map_err(Error::clone).and_then(|outcome| {
-        match process::supervise(starter.group(), || serve(plan, starter, outcome))? {
+        match process::supervise(starter.is_waiting(), || serve(plan, starter, outcome))? {
             Ending::Exited(status) => Ok(status),
             Ending::Killed(signal) => Err(after_crash(&plan.options, signal, starter, outcome)),
         }
@@ -216,7 +208,7 @@ fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &M
         Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
         Err(error) => log::error!("{}: {error}", source.path.display()),
     }
-    if options.log.is_some() || matches!(starter, Starter::Waiting(_)) {
+    if options.log.is_some() || starter.is_waiting() {
         log::error!("{error}");
     }
     outcome.record(&if writable { Err(error.clone()) } else { Ok(()) });
@@ -236,8 +228,7 @@ fn cannot_mount(plan: &Plan, error: Error) -> Error {
 fn serve(plan: &Plan, starter: &mut Starter, outcome: &MountOutcome) -> u8 {
     let options = &plan.options;
     let (path, point) = (&options.vfs.path, &options.fuse.mount_point);
-    let group = starter.group();
-    let Reaper(runtime) = &Reaper::new(options.runtime.clone());
+    let Reaper(runtime) = &Reaper(Runtime::new(options.runtime.clone()));
     let start = || {
         // Opening may wait for a server for minutes, so a signal has to stop that too.
         let opening = Token::default();
@@ -253,7 +244,9 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &MountOutcome) -> u8 {
         let mounted = mounted.map_err(|error| cannot_mount(plan, error))?;
         // The process group is left only after mounting. autofs knows its daemon's helpers by their group,
         // and makes any other process that touches the mount point wait for the mount.
-        group.settle()?;
+        if starter.is_waiting() {
+            nix::unistd::setsid()?;
+        }
         let (stop, stopped) = mpsc::channel();
         let (on_signal, point) = (stop.clone(), point.clone());
         let ending = vfs.clone();

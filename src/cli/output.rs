@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::statvfs::fstatvfs;
 
 use super::browse::Browser;
 use super::free_space::FreeSpace;
@@ -26,8 +27,8 @@ const RESERVED_AT_ONCE: u64 = 32 << 20;
 pub struct Output {
     /// Standard output, without the standard library's buffer for lines.
     file: File,
-    /// Whether control characters other than tabs and line ends are shown as escapes.
-    escapes: bool,
+    /// On a terminal, control characters other than tabs and line ends are shown as escapes.
+    pub is_terminal: bool,
     /// The start of a line that is to be escaped.
     pending: Vec<u8>,
     /// The bytes that are still to come, if that is known, and for how many of them blocks are reserved.
@@ -41,29 +42,19 @@ impl Output {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         // It fails for anything but a pipe.
         let _ = fcntl(&file, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
-        Ok(Self {
-            escapes: file.is_terminal(),
-            file,
-            pending: Vec::new(),
-            expected: 0,
-            reserved: 0,
-            failure: None,
-        })
-    }
-
-    pub fn is_terminal(&self) -> bool {
-        self.escapes
+        let is_terminal = file.is_terminal();
+        Ok(Self { is_terminal, file, pending: Vec::new(), expected: 0, reserved: 0, failure: None })
     }
 
     /// Says that the next writes will bring at least so many bytes. Fails if they go to a disk without room for them.
     pub fn expect(&mut self, size: u64) -> Result<()> {
         self.expected = size;
         let is_large = size >= RESERVED_AT_ONCE && self.file.metadata().is_ok_and(|it| it.is_file());
-        if is_large { FreeSpace::around(&self.file).take(size) } else { Ok(()) }
+        if is_large { FreeSpace::on(fstatvfs(&self.file)).take(size) } else { Ok(()) }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if !self.escapes {
+        if !self.is_terminal {
             return self.write_exactly(bytes);
         }
         // Whole lines, so that no character is cut in two.

@@ -16,7 +16,7 @@ use super::report::{Exit, FAILURE, Fatal};
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::platform;
-use h5fs_core::{Runtime, Settings};
+use h5fs_core::Runtime;
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
@@ -32,12 +32,6 @@ pub fn prepare() {
 /// A command's runtime, whose workers are reaped when this is dropped, even if other threads still use it. The kernel
 /// would kill them only after this process has gone, so a program that waits for h5fs could find the files still open.
 pub struct Reaper(pub Runtime);
-
-impl Reaper {
-    pub fn new(settings: Settings) -> Self {
-        Self(Runtime::new(settings))
-    }
-}
 
 impl Drop for Reaper {
     fn drop(&mut self) {
@@ -69,31 +63,15 @@ pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
     .map(drop)
 }
 
-/// Whether a process stays in its caller's process group, or leaves it and the terminal.
-#[derive(Clone, Copy)]
-pub enum Pgrp {
-    Stay,
-    Leave,
-}
-
-impl Pgrp {
-    pub fn settle(self) -> Result<()> {
-        if let Self::Leave = self {
-            setsid()?;
-        }
-        Ok(())
-    }
-}
-
 pub enum Ending {
     Exited(u8),
     Killed(Signal),
 }
 
 /// Runs `work` in a child and waits for it, passing on requests to stop. The child starts with those
-/// signals blocked, and gets SIGTERM if the parent dies. `group` is for the parent alone, and is settled
-/// before `work` begins.
-pub fn supervise(group: Pgrp, work: impl FnOnce() -> u8) -> Result<Ending> {
+/// signals blocked, and gets SIGTERM if the parent dies. With `new_session`, the parent alone leaves its
+/// process group and terminal, before `work` begins.
+pub fn supervise(new_session: bool, work: impl FnOnce() -> u8) -> Result<Ending> {
     let signals = stop_signals() | Signal::SIGCHLD;
     signals.thread_block()?;
     let (mut gate, opener) = std::io::pipe()?;
@@ -104,7 +82,9 @@ pub fn supervise(group: Pgrp, work: impl FnOnce() -> u8) -> Result<Ending> {
         let _ = gate.read_to_end(&mut Vec::new());
         work()
     })?;
-    group.settle()?;
+    if new_session {
+        setsid()?;
+    }
     drop(opener);
     loop {
         match (signals.wait()?, waitpid(child, Some(WaitPidFlag::WNOHANG))?) {
@@ -127,7 +107,7 @@ pub fn crash(signal: Signal) -> Error {
 
 /// Runs a command that reads files in a child. A crash is one line and `status_on_crash`.
 pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> Exit {
-    match supervise(Pgrp::Stay, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
+    match supervise(false, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
         Ok(Ending::Exited(status)) => Ok(status.into()),
         Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => Ok((128 + signal as u8).into()),
         Ok(Ending::Killed(signal)) => Err(Fatal(crash(signal), status_on_crash)),
@@ -160,7 +140,7 @@ pub fn run_to_end(mut command: Command) -> std::io::Result<u8> {
 /// Turns a request to stop into a cancelled token, so that work unwinds and removes what it has half made.
 /// A second request ends the process at once.
 pub struct Interruption {
-    token: Token,
+    pub token: Token,
     signal: Arc<OnceLock<Signal>>,
 }
 
@@ -181,10 +161,6 @@ impl Interruption {
             }
         })?;
         Ok(watched)
-    }
-
-    pub fn token(&self) -> &Token {
-        &self.token
     }
 
     /// Ends the process by the signal that came, if any did, so that a shell's loop around it stops too.

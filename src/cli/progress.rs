@@ -22,15 +22,11 @@ pub struct Progress {
 
 impl Progress {
     pub fn new() -> Self {
-        Self::due_at(Some(Instant::now() + DELAY))
+        Self { bar: ProgressBar::hidden(), due: Some(Instant::now() + DELAY), shown: Once::new() }
     }
 
     pub fn hidden() -> Self {
-        Self::due_at(None)
-    }
-
-    fn due_at(due: Option<Instant>) -> Self {
-        Self { bar: ProgressBar::hidden(), due, shown: Once::new() }
+        Self { bar: ProgressBar::hidden(), due: None, shown: Once::new() }
     }
 
     /// Starts counting from zero, towards `total` bytes if that is known.

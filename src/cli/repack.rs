@@ -61,12 +61,8 @@ fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options
     if remote::is_url(arguments.out.as_ref().unwrap_or(&arguments.file)) {
         return Err(Error::invalid("object storage can only be read; give a local file as OUT"));
     }
-    let filters = arguments
-        .filters
-        .as_deref()
-        .map(str::parse)
-        .transpose()
-        .map_err(|error: Error| error.about("--filters"))?;
+    let filters = arguments.filters.as_deref().map(str::parse).transpose();
+    let filters = filters.map_err(|error: Error| error.about("--filters"))?;
     let parse = |text: &OsString| {
         chunks(text.as_bytes()).map_err(|error| error.about(format_args!("--chunks {}", text.display())))
     };

@@ -88,7 +88,8 @@ fn mount(source: &Path, options: &Options) -> Result<PathBuf> {
     folder.prefix("h5fs-").permissions(Permissions::from_mode(0o700)).disable_cleanup(true);
     let folder = folder.tempdir()?;
     let plan = Plan::new(source, folder.path(), options.clone(), false, false);
-    let plan = plan.inspect_err(|_| drop(std::fs::remove_dir(folder.path())))?.removing_mount_point();
+    let mut plan = plan.inspect_err(|_| drop(std::fs::remove_dir(folder.path())))?;
+    plan.removes_mount_point = true;
     plan.mount_in_background(|| {
         platform::signal_when_parent_ends(Signal::SIGTERM);
         process::prepare();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use fuser::{Errno, Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus, RequestId};
 
 use super::Options;
-use super::replies::Respond;
+use super::replies::{Fail, Respond};
 use super::translate::{attributes, kind, ttls};
 use h5fs_base::error::Result;
 use h5fs_core::vfs::{FileKind, Handle, Stat, Vfs};
@@ -86,10 +86,6 @@ impl Respond<Batch> for ReplyDirectory {
         }
         self.ok();
     }
-
-    fn fail(self, errno: i32) {
-        self.error(Errno::from_i32(errno));
-    }
 }
 
 /// fuser cannot leave an entry's attributes out and still give its inode number. So such a reply is written
@@ -98,6 +94,12 @@ pub struct PlusReply {
     pub reply: ReplyDirectoryPlus,
     pub request: RequestId,
     pub connection: Arc<File>,
+}
+
+impl Fail for PlusReply {
+    fn fail(self, errno: i32) {
+        self.reply.error(Errno::from_i32(errno));
+    }
 }
 
 impl Respond<Batch> for PlusReply {
@@ -109,26 +111,14 @@ impl Respond<Batch> for PlusReply {
             return reply.error(Errno::EIO);
         }
         for BatchItem { name, stat, next } in batch.entries {
-            let attributes = attributes(&stat, options);
+            let attr = attributes(&stat, options);
             let (for_name, for_attributes) = ttls(&stat);
             let name = OsStr::from_bytes(&name);
-            if reply.add_with_ttls(
-                attributes.ino,
-                next,
-                name,
-                &for_attributes,
-                &for_name,
-                &attributes,
-                Generation(0),
-            ) {
+            if reply.add_with_ttls(attr.ino, next, name, &for_attributes, &for_name, &attr, Generation(0)) {
                 break;
             }
         }
         reply.ok();
-    }
-
-    fn fail(self, errno: i32) {
-        self.reply.error(Errno::from_i32(errno));
     }
 
     fn discard(batch: Batch, vfs: &Vfs) {

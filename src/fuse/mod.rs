@@ -34,7 +34,7 @@ pub const OUTCOME_XATTR: &str = "user.h5fs.outcome";
 /// within a second.
 const TICK: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub mount_point: PathBuf,
     /// What `df` and `mount` show as the source.
@@ -101,7 +101,7 @@ pub fn mount(vfs: Arc<Vfs>, options: &Options, outcome: String) -> Result<Mounte
     config.mount_options.extend(flags.into_iter().map(|flag| flag.1));
 
     let server = Server::new(vfs, options.clone())?;
-    let adapter = Adapter::new(server.clone(), outcome);
+    let adapter = Adapter { server: server.clone(), outcome, maps_direct: false };
     let point = &options.mount_point;
     let session = match mounts::mount_directly(&options.source, point, &words)? {
         Some(connection) => Session::from_fd(adapter, connection, config.acl, config)?,

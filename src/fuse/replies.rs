@@ -9,23 +9,30 @@ use super::translate::{attributes, ttls};
 use h5fs_core::vfs::{Handle, Piece, Stat, Vfs};
 
 /// The way to reply to a request whose answer is a `T`.
-pub trait Respond<T>: Send + 'static {
+pub trait Respond<T>: Fail + Send + 'static {
     fn send(self, answer: T, options: &Options);
-
-    fn fail(self, errno: i32);
 
     /// Releases the lookups and handles in an answer that will not be sent. The kernel would never release them.
     fn discard(_answer: T, _vfs: &Vfs) {}
 }
 
+pub trait Fail {
+    fn fail(self, errno: i32);
+}
+
 /// Every reply of fuser's fails in the same way, but they share no trait for it.
 macro_rules! fail_as_usual {
-    () => {
-        fn fail(self, errno: i32) {
-            self.error(Errno::from_i32(errno));
+    ($($reply:ty)*) => {$(
+        impl Fail for $reply {
+            fn fail(self, errno: i32) {
+                self.error(Errno::from_i32(errno));
+            }
         }
-    };
+    )*};
 }
+
+fail_as_usual!(ReplyAttr ReplyCreate ReplyData ReplyDirectory ReplyEmpty ReplyEntry ReplyOpen);
+fail_as_usual!(ReplyStatfs ReplyWrite ReplyXattr);
 
 pub struct OpenedFile(pub Handle, pub FopenFlags);
 pub struct OpenedDirectory(pub Handle);
@@ -37,24 +44,18 @@ pub struct Xattr {
 }
 
 impl Respond<()> for ReplyEmpty {
-    fail_as_usual!();
-
     fn send(self, (): (), _: &Options) {
         self.ok();
     }
 }
 
 impl Respond<Stat> for ReplyAttr {
-    fail_as_usual!();
-
     fn send(self, stat: Stat, options: &Options) {
         self.attr(&ttls(&stat).1, &attributes(&stat, options));
     }
 }
 
 impl Respond<Stat> for ReplyEntry {
-    fail_as_usual!();
-
     fn send(self, stat: Stat, options: &Options) {
         let (for_name, for_attributes) = ttls(&stat);
         self.entry_with_ttls(&for_attributes, &for_name, &attributes(&stat, options), Generation(0));
@@ -66,8 +67,6 @@ impl Respond<Stat> for ReplyEntry {
 }
 
 impl Respond<OpenedFile> for ReplyOpen {
-    fail_as_usual!();
-
     fn send(self, OpenedFile(handle, flags): OpenedFile, _: &Options) {
         self.opened(FileHandle(handle.0), flags);
     }
@@ -78,8 +77,6 @@ impl Respond<OpenedFile> for ReplyOpen {
 }
 
 impl Respond<OpenedDirectory> for ReplyOpen {
-    fail_as_usual!();
-
     fn send(self, OpenedDirectory(handle): OpenedDirectory, _: &Options) {
         self.opened(FileHandle(handle.0), FopenFlags::empty());
     }
@@ -90,40 +87,30 @@ impl Respond<OpenedDirectory> for ReplyOpen {
 }
 
 impl Respond<(Stat, OpenedFile)> for ReplyCreate {
-    fail_as_usual!();
-
     fn send(self, (stat, OpenedFile(handle, flags)): (Stat, OpenedFile), options: &Options) {
         self.created(&ttls(&stat).1, &attributes(&stat, options), Generation(0), FileHandle(handle.0), flags);
     }
 }
 
 impl Respond<Vec<u8>> for ReplyData {
-    fail_as_usual!();
-
     fn send(self, bytes: Vec<u8>, _: &Options) {
         self.data(&bytes);
     }
 }
 
 impl Respond<Vec<Piece>> for ReplyData {
-    fail_as_usual!();
-
     fn send(self, pieces: Vec<Piece>, _: &Options) {
         self.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece)).collect::<Vec<_>>());
     }
 }
 
 impl Respond<usize> for ReplyWrite {
-    fail_as_usual!();
-
     fn send(self, count: usize, _: &Options) {
         self.written(count as u32);
     }
 }
 
 impl Respond<Xattr> for ReplyXattr {
-    fail_as_usual!();
-
     fn send(self, Xattr { bytes, room }: Xattr, _: &Options) {
         match room as usize {
             0 => self.size(bytes.len() as u32),
@@ -135,8 +122,6 @@ impl Respond<Xattr> for ReplyXattr {
 
 /// The bytes used, and the bytes free.
 impl Respond<(u64, u64)> for ReplyStatfs {
-    fail_as_usual!();
-
     fn send(self, (used, free): (u64, u64), _: &Options) {
         const BLOCK: u32 = 4096;
         const MAX_NAME: u32 = 255;

@@ -24,15 +24,10 @@ use h5fs_core::vfs::{Creation, Expect, Handle, Inode, NewStat, NewTime, OpenRequ
 const MAX_IN_BACKGROUND: u16 = 4096;
 
 pub struct Adapter {
-    server: Arc<Server>,
-    outcome: String,
-    maps_direct: bool,
-}
-
-impl Adapter {
-    pub fn new(server: Arc<Server>, outcome: String) -> Self {
-        Self { server, outcome, maps_direct: false }
-    }
+    pub server: Arc<Server>,
+    pub outcome: String,
+    /// Whether the kernel can map files that bypass its cache. `init` finds out.
+    pub maps_direct: bool,
 }
 
 fn open_request(request: &Request, flags: i32) -> OpenRequest {
@@ -212,14 +207,7 @@ impl Filesystem for Adapter {
             .change((parent, name), reply, move |vfs, at| vfs.link(Inode(ino.0), at.inode, at.name(), pid));
     }
 
-    fn open(
-        &self,
-        request: &Request,
-        ino: INodeNo,
-        flags: OpenFlags,
-        _kill_suid_gid: bool,
-        reply: ReplyOpen,
-    ) {
+    fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let maps_direct = self.maps_direct;
         let server = self.server.clone();
         let how = open_request(request, flags.0);

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
@@ -153,7 +154,7 @@ impl Dest {
 
     /// The free space for a copy that is to be here.
     pub fn free_space(&self) -> FreeSpace {
-        FreeSpace::at(if self.path.is_dir() { &self.path } else { folder_of(&self.path) })
+        FreeSpace::on(statvfs(if self.path.is_dir() { self.path.as_path() } else { folder_of(&self.path) }))
     }
 
     /// The bytes of disk that a file here takes now. `None` if nothing has this name.
@@ -189,9 +190,8 @@ impl Dest {
 impl NewFolder {
     pub fn finish(mut self) -> Result<()> {
         if self.is_inside {
-            let entries = self
-                .dest
-                .check(fs::read_dir(self.folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>))?;
+            let entries = fs::read_dir(self.folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+            let entries = self.dest.check(entries)?;
             let targets = entries.iter().map(|entry| self.dest.join(entry.file_name().as_bytes()));
             let targets = targets.collect::<Result<Vec<_>>>()?;
             if let Some(taken) = targets.iter().find(|dest| dest.stored_size().is_some()) {

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 
+use nix::sys::statvfs::fstatvfs;
+
 use crate::cli::free_space::FreeSpace;
 use crate::cli::progress::Progress;
 use h5fs_base::cancel;
@@ -39,7 +41,7 @@ pub fn file(mut out: &File, reader: &Reader, progress: &Progress) -> Outcome {
     if reader.least_size() >= i64::MAX as u64 {
         return Err(CopyError::Reading(Error::new(ErrorKind::TooLarge, "it is larger than any file can be")));
     }
-    let mut free_space = FreeSpace::around(out);
+    let mut free_space = FreeSpace::on(fstatvfs(out));
     let extents = reader.extents(free_space.left()).map_err(CopyError::Reading)?;
     let stored = least_stored(reader, extents.as_deref());
     free_space.take(stored).map_err(writing)?;

@@ -49,7 +49,7 @@ pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
     let options = arguments.words.parse(runtime)?;
     check_destination(&arguments)?;
     let (interruption, browser) = (Interruption::watch()?, Browser::with_log(options)?);
-    let is_whole = interruption.token().run(|| copy_all(browser, &arguments));
+    let is_whole = interruption.token.run(|| copy_all(browser, &arguments));
     interruption.pass_on();
     exit(is_whole)
 }

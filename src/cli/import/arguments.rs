@@ -35,7 +35,7 @@ pub struct Arguments {
     pub format: Option<String>,
 
     /// The type of a column, or of all: text, bool, date, datetime, or NumPy's int16, float32, S8 and so on
-    #[arg(long = "type", visible_alias = "dtype", value_name = "[COLUMN=]TYPE", value_parser = retyping)]
+    #[arg(long = "type", visible_alias = "dtype", value_name = "[COLUMN=]TYPE", value_parser = Retyping::parse)]
     #[arg(help_heading = "Tables")]
     types: Vec<Retyping>,
 
@@ -71,7 +71,7 @@ pub struct Arguments {
     decimal: Option<u8>,
 
     /// How dates are written, as for strptime: %d/%m/%Y, or '%m/%d/%y %H:%M'
-    #[arg(long, value_name = "FORMAT", value_parser = date_format, help_heading = "Tables")]
+    #[arg(long, value_name = "FORMAT", value_parser = DateFormat::new, help_heading = "Tables")]
     date_format: Option<DateFormat>,
 
     /// A further word for a missing value, such as -999
@@ -82,14 +82,6 @@ pub struct Arguments {
     #[arg(long, help_heading = "Tables")]
     #[arg(value_parser = PossibleValuesParser::new(["quotes", "backslashes", "none"]).map(|name| quoting(&name)))]
     quoting: Option<Quoting>,
-}
-
-fn retyping(text: &str) -> Result<Retyping, String> {
-    Retyping::parse(text).map_err(|error| error.to_string())
-}
-
-fn date_format(text: &str) -> Result<DateFormat, String> {
-    DateFormat::new(text).map_err(|error| error.to_string())
 }
 
 fn unnamed(name: &str) -> Unnamed {

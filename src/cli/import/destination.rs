@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::cli::process::{self, Pgrp};
+use crate::cli::process;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_core::Locking;
@@ -63,7 +63,7 @@ impl Cleaner {
         process::detach(|| {
             sender = None;
             // Out of reach of Ctrl-C, and of a kill of the whole process group.
-            let _ = Pgrp::Leave.settle();
+            let _ = nix::unistd::setsid();
             if receiver.read_exact(&mut [0]).is_err() {
                 let is_busy = |_: &_| clean_up().is_err_and(|error| error.kind() == ErrorKind::Busy);
                 (0..ATTEMPTS).take_while(is_busy).for_each(|_| std::thread::sleep(Duration::from_millis(10)));

@@ -17,7 +17,7 @@ use destination::Destination;
 use h5fs_core::import::{self, Context, Input, Report};
 use h5fs_core::importing::{self, Request};
 use h5fs_core::location::Location;
-use h5fs_core::{Error, Result, Settings};
+use h5fs_core::{Error, Result, Runtime, Settings};
 use h5fs_store::source::{absolute, remote};
 
 impl Report for Progress {
@@ -71,8 +71,8 @@ fn import(
     let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
     let destination =
         Destination::prepare(&path, privacy::access_of(sources), runtime.locking).map_err(about)?;
-    let token = interruption.insert(Interruption::watch()?).token();
-    let Reaper(runtime) = &Reaper::new(runtime.clone());
+    let token = &interruption.insert(Interruption::watch()?).token;
+    let Reaper(runtime) = &Reaper(Runtime::new(runtime.clone()));
     let request = Request {
         inputs: &inputs,
         context: Context { destination: destination.draft().unwrap_or(&path), ..context },

@@ -5,7 +5,6 @@ mod words;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use nix::unistd::{getgid, getuid};
 
@@ -43,16 +42,7 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
             open: OpenOptions { log: logger::recent, ..Default::default() },
             ..Default::default()
         },
-        fuse: fuse::Options {
-            mount_point: PathBuf::new(),
-            source: String::new(),
-            uid: getuid().as_raw(),
-            gid: getgid().as_raw(),
-            umask: None,
-            allow_other: false,
-            kernel_cache: false,
-            flags: Vec::new(),
-        },
+        fuse: fuse::Options { uid: getuid().as_raw(), gid: getgid().as_raw(), ..Default::default() },
         log: None,
         deferred: DeferredWords::default(),
     };
@@ -144,6 +134,8 @@ pub fn help() -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
 
     fn parsed(text: &str) -> Result<Options> {

@@ -26,7 +26,7 @@ pub enum Waiting {
 pub struct Caller {
     thread: u32,
     waiting: Waiting,
-    since: Instant,
+    pub(super) since: Instant,
     signalled: AtomicBool,
 }
 
@@ -34,10 +34,6 @@ impl Caller {
     /// `thread` is 0 for a program in another namespace.
     pub fn new(thread: u32, waiting: Waiting) -> Self {
         Self { thread, waiting, since: Instant::now(), signalled: false.into() }
-    }
-
-    pub(super) fn since(&self) -> Instant {
-        self.since
     }
 
     pub(super) fn note_signal(&self) {

@@ -57,7 +57,7 @@ impl Reads {
 
     /// Schedules a request. If there is room, its first attempt runs on the calling request thread.
     pub fn submit(self: &Arc<Self>, id: u64, task: Shared, permits: &ThreadPermits) {
-        let now = task.caller().since();
+        let now = task.caller().since;
         let permit = permits.take();
         let mut state = self.state.lock();
         if state.closed {
