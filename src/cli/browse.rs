@@ -36,7 +36,7 @@ pub struct Browser {
 impl Browser {
     /// Warnings go to standard error, unless the options name a log.
     pub fn with_log(options: Options) -> Result<Self> {
-        options.start_log(LogSink::Stderr, false)?;
+        options.start_log(LogSink::Stderr)?;
         Ok(Self::new(options))
     }
 

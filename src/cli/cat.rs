@@ -42,12 +42,13 @@ pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> Exit {
             browser.follow_changes();
         }
         let found = browser.find(path, LastLink::Follow)?;
+        let about = |error: Error| error.about(path.display());
         let outcome = match found.kind() {
             FileKind::Directory => {
                 let path = quoted(&path.to_string_lossy());
                 Err(Error::new(ErrorKind::IsADirectory, format!("Is a directory; see `h5fs tree {path}`")))
             }
-            _ if output.is_terminal && found.is_raw_numbers()? => {
+            _ if output.is_terminal && found.is_raw_numbers().map_err(about)? => {
                 let text = quoted(&format!("{}.csv", path.to_string_lossy()));
                 Err(Error::invalid(format!(
                     "it is raw numbers, which a terminal cannot show; add .csv, .tsv or .json, as in `h5fs cat {text}`, or redirect it"
@@ -55,7 +56,7 @@ pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> Exit {
             }
             _ => found.reader().and_then(|reader| print(reader, output)),
         };
-        outcome.map_err(|error| error.about(path.display()))
+        outcome.map_err(about)
     })
 }
 

@@ -29,9 +29,6 @@ pub struct Arguments {
     /// Stay in the foreground, and log to stderr
     #[arg(short, long)]
     foreground: bool,
-    /// Log every request, every call to libhdf5 and every HTTP request
-    #[arg(short, long)]
-    verbose: bool,
     #[command(flatten)]
     pub words: Words,
     /// The HDF5 file, a folder of files, or the pattern, stem or any member of a set of files
@@ -43,14 +40,14 @@ pub struct Arguments {
 }
 
 pub fn run(
-    Arguments { foreground, verbose, words, file, mount_point }: Arguments,
+    Arguments { foreground, words, file, mount_point }: Arguments,
     runtime: Settings,
     subcommands: &[String],
 ) -> Exit {
     let (Some(file), Some(mount_point)) = (file, mount_point) else { return Ok(USAGE.into()) };
     let options = words.parse(runtime)?;
     advice::check_mount(&file, &mount_point, subcommands)?;
-    let plan = Plan::new(&file, &mount_point, options, foreground, verbose)?;
+    let plan = Plan::new(&file, &mount_point, options, foreground)?;
     if foreground {
         return Ok(supervise(&plan, &mut Starter::Terminal).into());
     }
@@ -72,7 +69,6 @@ impl Plan {
         mount_point: &Path,
         mut options: Options,
         foreground: bool,
-        verbose: bool,
     ) -> Result<Self> {
         let about_point = |error: Error| error.about(mount_point.display());
         let point = mounts::real_path(mount_point).map_err(about_point)?;
@@ -89,7 +85,7 @@ impl Plan {
         if options.fuse.source.is_empty() {
             options.fuse.source = source.path.to_string_lossy().into_owned();
         }
-        options.start_log(if foreground { LogSink::Stderr } else { LogSink::Syslog }, verbose)?;
+        options.start_log(if foreground { LogSink::Stderr } else { LogSink::Syslog })?;
         if let Some(log) = &options.log
             && log.canonicalize().is_ok_and(|log| file.canonicalize().is_ok_and(|file| file == log))
         {

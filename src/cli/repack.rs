@@ -43,7 +43,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, runtime: Settings) -> Exit {
-    let request = request(arguments, arguments.options.parse(runtime)?).map_err(usage)?;
+    let options = arguments.options.parse(runtime)?;
+    options.start_verbose_log()?;
+    let request = request(arguments, options).map_err(usage)?;
     let file = &arguments.file;
     let reporter = Reporter { file, progress: Progress::new() };
     reporter.progress.begin("", None);

@@ -87,7 +87,7 @@ fn mount(source: &Path, options: &Options) -> Result<PathBuf> {
     // No automatic cleanup: that would remove all that is in the folder, which is the user's mounted data.
     folder.prefix("h5fs-").permissions(Permissions::from_mode(0o700)).disable_cleanup(true);
     let folder = folder.tempdir()?;
-    let plan = Plan::new(source, folder.path(), options.clone(), false, false);
+    let plan = Plan::new(source, folder.path(), options.clone(), false);
     let mut plan = plan.inspect_err(|_| drop(std::fs::remove_dir(folder.path())))?;
     plan.removes_mount_point = true;
     plan.mount_in_background(|| {

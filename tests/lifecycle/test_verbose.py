@@ -87,3 +87,18 @@ def test_no_secret_of_a_url_or_of_a_redirect_is_logged(log_of, bucket, web, poin
 
 def test_without_the_flag_nothing_is_logged(log_of, web, point):
     assert log_of(f"{web.url}/bucket/run.h5", lambda: read_cube(point), flags=()) == ""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["cat", "{}/cube"], ["cp", "{}/cube", "cube.npy"], ["repack", "{}", "copy.h5"]],
+    ids=lambda words: words[0],
+)
+def test_commands_log_to_standard_error_only_when_asked(h5fs, bucket, tmp_path, words):
+    command, *paths = (word.format(bucket / "run.h5") for word in words)
+    for flags in ([], ["-v"]):
+        folder = tmp_path / f"out{len(flags)}"
+        folder.mkdir()
+        done = h5fs(command, *flags, *paths, cwd=folder)
+        assert done.returncode == 0, done.stderr
+        assert bool(re.search(rf"worker \d+: Open .* {TOOK}: ok", done.stderr)) == bool(flags)

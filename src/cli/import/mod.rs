@@ -36,6 +36,7 @@ impl Report for Progress {
 
 pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
     let options = arguments.words.parse(runtime)?;
+    options.start_verbose_log()?;
     if arguments.paths.len() < 2 {
         return Err(usage(Error::invalid(
             "name what to import and where to, as in: table.csv data.h5/table",

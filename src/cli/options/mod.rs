@@ -23,6 +23,9 @@ use words::expected;
 
 #[derive(clap::Args)]
 pub struct Words {
+    /// Log each request, how each dataset is read, each call to libhdf5 and each HTTP request
+    #[arg(short, long)]
+    verbose: bool,
     /// Options, separated by commas, as in cache=2G,root=/entry; `h5fs --help` lists them
     #[arg(short = 'o', value_name = "OPTION,...")]
     options: Vec<OsString>,
@@ -30,7 +33,7 @@ pub struct Words {
 
 impl Words {
     pub fn parse(&self, runtime: Settings) -> std::result::Result<Options, Fatal> {
-        parse(&self.options, runtime).map_err(usage)
+        Ok(Options { verbose: self.verbose, ..parse(&self.options, runtime).map_err(usage)? })
     }
 }
 
@@ -44,6 +47,7 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         },
         fuse: fuse::Options { uid: getuid().as_raw(), gid: getgid().as_raw(), ..Default::default() },
         log: None,
+        verbose: false,
         deferred: DeferredWords::default(),
     };
     for word in arguments.iter().flat_map(|argument| split(argument.as_bytes())) {

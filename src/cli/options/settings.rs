@@ -15,6 +15,7 @@ pub struct Options {
     pub vfs: vfs::Options,
     pub fuse: fuse::Options,
     pub log: Option<PathBuf>,
+    pub verbose: bool,
     pub(super) deferred: DeferredWords,
 }
 
@@ -28,7 +29,7 @@ pub(super) struct DeferredWords {
 
 impl Options {
     /// Starts the log: in the file that `log=` names, or else in `usual`.
-    pub fn start_log(&self, usual: LogSink, verbose: bool) -> Result<()> {
+    pub fn start_log(&self, usual: LogSink) -> Result<()> {
         let open = |path: &PathBuf| {
             let opened = match is_hdf5(path) {
                 true => Err(Error::invalid("it is an HDF5 file")),
@@ -36,7 +37,12 @@ impl Options {
             };
             opened.map(LogSink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
         };
-        logger::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
+        logger::start(self.log.as_ref().map_or(Ok(usual), open)?, self.verbose);
         Ok(())
+    }
+
+    /// For a command that reports its own warnings, and so logs only with `-v`.
+    pub fn start_verbose_log(&self) -> Result<()> {
+        if self.verbose { self.start_log(LogSink::Stderr) } else { Ok(()) }
     }
 }

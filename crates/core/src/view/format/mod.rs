@@ -69,7 +69,7 @@ impl Format {
         Self::SUFFIXES.iter().find(|(known, _)| known.as_bytes() == suffix).map(|&(_, format)| format)
     }
 
-    /// ENOENT with the reason if the view cannot exist or passes a limit. No data is read.
+    /// `Unsupported`, with the reason, if the view cannot exist or passes a limit. No data is read.
     pub(crate) fn check(self, array: &dyn Array) -> Result<()> {
         match self {
             Self::Raw if !raw::is_text(array) => Ok(()),
@@ -106,7 +106,10 @@ impl Format {
             Self::Parquet => parquet::render(array, context),
             Self::Arrow => arrow::render(array, context),
             Self::Npz => npz::render(array, context),
-            _ => Ok(Arc::new(raw::flat(lowered(array), context))),
+            // Of these, only raw bytes that are no text come this far.
+            Self::Raw | Self::Json | Self::Jsonl | Self::Csv | Self::Tsv | Self::Mtx => {
+                Ok(Arc::new(raw::flat(lowered(array), context)))
+            }
         }
     }
 
