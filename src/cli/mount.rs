@@ -64,12 +64,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(
-        file: &Path,
-        mount_point: &Path,
-        mut options: Options,
-        foreground: bool,
-    ) -> Result<Self> {
+    pub fn new(file: &Path, mount_point: &Path, mut options: Options, foreground: bool) -> Result<Self> {
         let about_point = |error: Error| error.about(mount_point.display());
         let point = mounts::real_path(mount_point).map_err(about_point)?;
         let is_absent = check_mount_point(&point).map_err(about_point)?;

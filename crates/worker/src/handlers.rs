@@ -39,8 +39,8 @@ handlers! { |task|
     DecodeType { encoded } => hdf5::decode_type(&encoded)?;
     NamedType {} => task.object()?.named_type()?;
 
-    Survey { addresses, detail } => summaries::many(task, &addresses, detail)?;
-    OneSketch { detail } => hdf5::summary(&task.file()?, task.address(), detail)?;
+    Summaries { addresses, detail } => summaries::many(task, &addresses, detail)?;
+    OneSummary { detail } => hdf5::summary(&task.file()?, task.address(), detail)?;
 
     Links {} => task.listing()?;
     LinkCount {} => task.group()?.link_count()?;

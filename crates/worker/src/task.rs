@@ -220,10 +220,10 @@ impl<'a> Task<'a> {
         let is_whole = self.dataset()?.visit_chunks(grid, &mut |chunk| {
             chunks.push(chunk);
             if chunks.len() == CHUNKS_PER_NOTICE {
-                server.tell(&Notice::Places(std::mem::take(&mut chunks)), &[]);
+                server.tell(&Notice::Chunks(std::mem::take(&mut chunks)), &[]);
             }
         });
-        server.tell(&Notice::Places(chunks), &[]);
+        server.tell(&Notice::Chunks(chunks), &[]);
         Ok(is_whole)
     }
 

@@ -27,7 +27,7 @@ impl CatalogFile {
         self.expect_headers(addresses.iter().copied());
         let asked = self.cache.now();
         let mut opts = CallOpts { is_parallel: true, ..CallOpts::default() };
-        match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut opts) {
+        match self.channel.ask_with(first, &calls::Summaries { addresses, detail }, &mut opts) {
             Ok(batch) => {
                 self.note_paths(asked, batch.iter().filter_map(|(_, summary)| summary.as_ref()));
                 Ok(batch)
@@ -40,7 +40,7 @@ impl CatalogFile {
     /// Summarises one object. If that fails, it tries again without attributes and values, so that a bad one does not
     /// hide the object or a group's members.
     pub fn summary(&self, address: Address, detail: Detail) -> Result<ObjSummary> {
-        let ask = |detail| self.channel.ask(address, &calls::OneSketch { detail });
+        let ask = |detail| self.channel.ask(address, &calls::OneSummary { detail });
         ask(detail).or_else(|error| match cancel::caused(&error) {
             true => Err(error),
             false => ask(Detail::Bare).map(|bare| ObjSummary { attributes: Err(error), ..bare }),

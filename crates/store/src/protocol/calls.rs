@@ -134,8 +134,8 @@ calls! {
     Query NamedType {} -> (Datatype, String);
 
     /// Speculative: summaries of these objects and of those below them, as many as can be read quickly.
-    Query Survey { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<ObjSummary>)>;
-    Query OneSketch { detail: Detail } -> ObjSummary;
+    Query Summaries { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<ObjSummary>)>;
+    Query OneSummary { detail: Detail } -> ObjSummary;
 
     Query Links {} -> PackedLinks;
     Query LinkCount {} -> u64;
@@ -181,7 +181,7 @@ calls! {
     /// The elements are the reply's payload.
     Data Read { slab: Hyperslab } -> ();
     Data ReadElements { slab: Hyperslab } -> Elements;
-    /// Sends the chunks' locations as `Notice::Places`. Replies whether the list is complete.
+    /// Sends the chunks' locations as `Notice::Chunks`. Replies whether the list is complete.
     Data IndexChunks { grid: Grid } -> bool;
     Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkInfo>>>;
     /// Replies with the filters that the chunk skips, and its stored bytes.

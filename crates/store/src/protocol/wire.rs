@@ -95,7 +95,7 @@ pub enum Notice {
         len: u64,
     },
     /// The locations of some of a dataset's chunks.
-    Places(Vec<ChunkInfo>),
+    Chunks(Vec<ChunkInfo>),
     Done(Done),
     /// The worker cannot go on, for this reason.
     Fatal(String),

@@ -150,7 +150,7 @@ impl SourceState {
 }
 
 /// Whether a failure to find or open a file is transient, as when a server or a mount below is gone.
-pub fn is_passing(error: &Error) -> bool {
+pub fn is_transient(error: &Error) -> bool {
     use nix::errno::Errno::{self, *};
     let of_storage = [EIO, EREMOTEIO, ESTALE, ESHUTDOWN, ENOTCONN, ETIMEDOUT];
     let of_network = [ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH];

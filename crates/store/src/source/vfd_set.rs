@@ -14,7 +14,7 @@ use super::remote::{self, RemoteObjects};
 use super::streamed::Streamed;
 use super::{
     Allow, ExternalPolicy, FileIdentity, LocalFile, SharedJournal, SourceContext, SourceState, Stamp,
-    VfdFile, is_passing,
+    VfdFile, is_transient,
 };
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::read_access::ReadAccess;
@@ -272,12 +272,12 @@ impl VfdSet {
 
     /// Notes an error as an outage if it is transient.
     fn screen(&self, error: Error) -> Error {
-        if is_passing(&error) { self.note_outage(error.with_kind(ErrorKind::Io)) } else { error }
+        if is_transient(&error) { self.note_outage(error.with_kind(ErrorKind::Io)) } else { error }
     }
 
     /// As [`inspect`](Self::inspect), and watches a path that holds nothing.
     fn find(&self, path: &Path) -> Result<(PathBuf, Stamp)> {
-        self.inspect(path).or_else(|error| match is_passing(&error) {
+        self.inspect(path).or_else(|error| match is_transient(&error) {
             true => Err(self.screen(error.about(path.display()))),
             false => self.watch(path, None).and(Err(error)),
         })

@@ -205,7 +205,7 @@ impl Sockets<'_> {
                     exchange.write(vfd, offset, data)?;
                 }
                 Notice::SetLen { vfd, len } => exchange.vfd_to_change(vfd, len)?.source().set_len(len),
-                Notice::Places(places) => exchange.opts.places.extend(places),
+                Notice::Chunks(places) => exchange.opts.places.extend(places),
                 Notice::Fatal(why) => return Err(self.watchdog.stop(Cause::Fatal(why))),
                 Notice::Done(done) => {
                     let output = if done.reply.is_ok() { &mut *exchange.opts.output } else { &mut [] };

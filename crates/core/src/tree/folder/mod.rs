@@ -20,7 +20,7 @@ use crate::catalog::ExternalPolicy;
 use crate::volume::{OpenSpec, VolumeCache};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::journal::Superblock;
-use h5fs_store::source::is_passing;
+use h5fs_store::source::is_transient;
 use h5fs_store::source::remote::{Resource, is_folder, refuse_writing};
 use remote::RemoteFolder;
 
@@ -66,7 +66,7 @@ impl Folder {
     fn symlink_text(&self, path: &Path) -> Result<Vec<u8>> {
         let depth = self.path.components().count() - self.top.path.components().count();
         let target = match self.top.policy.real_path(path) {
-            Err(error) if is_passing(&error) => return Err(error),
+            Err(error) if is_transient(&error) => return Err(error),
             target => target,
         };
         let text = match target.as_ref().ok().and_then(|target| target.strip_prefix(&self.top.path).ok()) {
