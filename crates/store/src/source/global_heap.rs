@@ -18,6 +18,7 @@ pub struct Collection {
 }
 
 /// A little-endian number of up to 8 bytes.
+#[inline]
 pub fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
@@ -49,6 +50,7 @@ impl Collection {
         Ok(Some(Self { bytes, objects }))
     }
 
+    #[inline]
     pub fn object(&self, index: u64) -> Option<&[u8]> {
         Some(&self.bytes[self.objects.get(index as usize)?.clone()?])
     }
