@@ -2,6 +2,7 @@
 
 mod busy_poll;
 mod listing;
+mod parking;
 mod replies;
 mod requests;
 mod schedule;

@@ -76,7 +76,8 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        self.server.vfs.forget(Inode(ino.0), lookups);
+        // Not `serve`, which could park this thread while the same request still has more inodes to forget.
+        self.server.parking.busy_with(|| self.server.vfs.forget(Inode(ino.0), lookups));
     }
 
     fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -362,9 +363,10 @@ impl Filesystem for Adapter {
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.server.vfs.release_directory(Handle(fh.0));
-        reply.ok();
-        self.server.await_request();
+        self.server.serve(|| {
+            self.server.vfs.release_directory(Handle(fh.0));
+            reply.ok();
+        });
     }
 
     /// Always fails with ENOTTY. It is common: Python asks of each file that it opens whether it is a terminal.
@@ -379,8 +381,10 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        reply.error(Errno::ENOTTY);
-        self.server.await_request();
+        self.server.serve(|| {
+            self.server.parking.mark_free();
+            reply.error(Errno::ENOTTY);
+        });
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::Options;
 use super::busy_poll::BusyPoll;
+use super::parking::Parking;
 use super::replies::Respond;
 use super::schedule::{Caller, ChangeCost, Changes, ReadTask, Reads, ThreadPermits, Waiting};
 use super::translate::guarded;
@@ -26,6 +27,7 @@ pub struct Server {
     pub kernel: OnceLock<Kernel>,
     pub reads: Arc<Reads>,
     pub changes: Arc<Changes>,
+    pub parking: Arc<Parking>,
     permits: ThreadPermits,
     busy_poll: BusyPoll,
 }
@@ -81,14 +83,18 @@ impl Server {
             reads,
             kernel: OnceLock::new(),
             changes: Arc::default(),
+            parking: Arc::default(),
             permits: ThreadPermits::default(),
             busy_poll: BusyPoll::new(),
         }))
     }
 
-    /// Call this on a request thread once it has replied, or has handed its request on.
-    pub fn await_request(&self) {
-        if let Some(kernel) = self.kernel.get() {
+    /// Does a request's `work` on this request thread, which then parks or polls for the next.
+    pub fn serve(&self, work: impl FnOnce()) {
+        self.parking.busy_with(work);
+        if !self.parking.park_if_spare()
+            && let Some(kernel) = self.kernel.get()
+        {
             self.busy_poll.await_request(kernel.connection.as_fd());
         }
     }
@@ -121,8 +127,7 @@ impl Server {
             work,
             answer: PhantomData,
         };
-        self.reads.submit(request.request_id().0, Arc::new(task), &self.permits);
-        self.await_request();
+        self.serve(|| self.reads.submit(request.request_id().0, Arc::new(task), &self.permits));
     }
 
     /// Answers a request that may change something. `work` runs exactly once, to its end.
@@ -149,13 +154,14 @@ impl Server {
             let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
             server.answer(&subject, reply, outcome);
         };
-        if let Some(_permit) = self.changes.try_begin(change, &self.permits) {
-            run(self, data);
-        } else {
-            let (server, data) = (self.clone(), data.to_vec());
-            self.changes.queue(change, move || run(&server, &data));
-        }
-        self.await_request();
+        self.serve(|| {
+            if let Some(_permit) = self.changes.try_begin(change, &self.permits) {
+                run(self, data);
+            } else {
+                let (server, data) = (self.clone(), data.to_vec());
+                self.changes.queue(change, move || run(&server, &data));
+            }
+        });
     }
 
     fn answer<T>(&self, subject: &Subject, reply: impl Respond<T>, outcome: Result<T>) {
@@ -163,6 +169,7 @@ impl Server {
             let level = if error.kind() == ErrorKind::Io { log::Level::Error } else { log::Level::Warn };
             log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
         }
+        self.parking.mark_free();
         match outcome {
             Ok(answer) => reply.send(answer, &self.options),
             Err(error) => reply.fail(error.kind().errno()),
