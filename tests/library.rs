@@ -248,3 +248,42 @@ fn a_node_keeps_to_one_version_unless_it_is_told_to_follow() {
     assert_eq!(read_all(&sample.open("scan/x").array().unwrap()), Ok(vec![1, 2]));
     assert_eq!(stream(&following), b"1\r\n2\r\n");
 }
+
+#[test]
+fn an_error_from_the_sink_ends_a_stream_though_its_file_has_changed() -> Result<()> {
+    let sample = Sample::new();
+    let options = OpenOptions { consistency: Consistency::Follow, ..OpenOptions::default() };
+    let file = sample.runtime.open_with(sample.path("data.h5"), &options)?;
+    let mut calls = 0;
+    let outcome = file.lookup("scan/cube.csv")?.reader()?.read(&mut |_| {
+        calls += 1;
+        fs::File::open(sample.path("data.h5"))?.set_modified(std::time::UNIX_EPOCH)?;
+        file.lookup("words")?.read_at(0, &mut [0; 3])?;
+        Err(h5fs_core::Error::refused("no room"))
+    });
+    assert_eq!((outcome.map_err(|error| error.kind()), calls), (Err(ErrorKind::Refused), 1));
+    Ok(())
+}
+
+#[test]
+fn a_plain_file_is_not_read_under_the_size_of_an_earlier_version() -> Result<()> {
+    let sample = Sample::new();
+    fs::write(sample.path("notes.txt"), "1111")?;
+    let notes = sample.runtime.open(sample.folder.path())?.lookup("notes.txt")?;
+    fs::write(sample.path("notes.txt"), "22222222")?;
+    assert_eq!(notes.size()?, 4);
+    assert_eq!(notes.read_at(0, &mut [0; 4]).unwrap_err().kind(), ErrorKind::Stale);
+    Ok(())
+}
+
+#[test]
+fn a_size_past_63_bits_is_an_error() -> Result<()> {
+    let sample = Sample::new();
+    sample.python(
+        "with h5py.File(path, 'a') as file: file.create_dataset('huge', (2**40, 2**20), 'f8', chunks=(1, 9))",
+    );
+    let huge = sample.runtime.open(sample.path("data.h5/huge"))?;
+    assert_eq!(huge.size().unwrap_err().kind(), ErrorKind::TooLarge);
+    assert_eq!(huge.array()?.shape(), [1 << 40, 1 << 20]);
+    Ok(())
+}

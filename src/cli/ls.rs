@@ -102,11 +102,13 @@ fn list(directory: &Node, path: &OsStr, arguments: &Arguments, output: &mut Outp
 
 fn row(entry: &Node, name: String, is_human: bool) -> Result<Row> {
     let summary = entry.summary()?;
+    // As `stat` does, this shows a size that is cut.
+    let size = || entry.known_size().map_or_else(|| entry.size(), Ok);
     let (size, name) = match entry.kind() {
         FileKind::Directory => ("-".into(), name + "/"),
         FileKind::Symlink => ("-".into(), format!("{name} -> {}", printable(&entry.link_text()?))),
-        FileKind::File if is_human => (HumanBytes(entry.size()?).to_string(), name),
-        FileKind::File => (entry.size()?.to_string(), name),
+        FileKind::File if is_human => (HumanBytes(size()?).to_string(), name),
+        FileKind::File => (size()?.to_string(), name),
     };
     let shape = if summary.shape.is_empty() { "-".into() } else { summary.shape };
     Ok([summary.dtype, shape, size, name])

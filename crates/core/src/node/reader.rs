@@ -19,6 +19,8 @@ use h5fs_store::source::Stamp;
 const READ_SIZE: u64 = 1 << 20;
 /// Looking for holes takes a list of all chunks, which does not pay for less than this.
 const MIN_SPARSE: u64 = 16 << 20;
+/// Larger files are cut to this size.
+const MAX_SIZE: u64 = i64::MAX as u64;
 
 /// A file that is ready to be read from start to end.
 ///
@@ -69,10 +71,13 @@ impl PassthroughStamp {
 impl Node {
     /// The number of bytes in a file. For text, the first call takes a pass over the data.
     pub fn size(&self) -> Result<u64> {
-        self.0.get()?.known_size.map_or_else(|| Ok(self.opened()?.content.size()), Ok)
+        match self.0.get()?.known_size {
+            Some(MAX_SIZE) => Err(Error::new(ErrorKind::TooLarge, "its size is past what Linux can express")),
+            known => known.map_or_else(|| Ok(self.opened()?.content.size()), Ok),
+        }
     }
 
-    /// The size of a file, if it is known without reading the data.
+    /// The size of a file, if it is known without reading the data. It is cut to 2^63 - 1.
     pub fn known_size(&self) -> Option<u64> {
         self.0.known_size
     }
@@ -124,6 +129,9 @@ impl Node {
     fn opened(&self) -> Result<&OpenContent> {
         self.0.opened.get_or_load(|| {
             let content = self.with_entry(|scope, entry| entry.as_file()?.open(scope))?;
+            if self.known_size().is_some_and(|size| size != content.size()) {
+                return Err(changed());
+            }
             Ok(OpenContent { content, cursor: Cursor::default(), _pin: self.pin() })
         })
     }
@@ -184,8 +192,11 @@ impl Reader {
         if let Some(size) = self.size() {
             return self.read_range(0..size, out);
         }
-        let mut given = Given::default();
+        // The request is run again if its file has changed, even after an error. One from `out` must outlast that.
+        let (mut given, mut refusal) = (Given::default(), None::<Error>);
         self.node.with_entry(|scope, entry| {
+            refusal.clone().map_or(Ok(()), Err)?;
+            let out = &mut |bytes: &[u8]| out(bytes).inspect_err(|error| refusal = Some(error.clone()));
             let text = entry.as_file()?.text(scope)?.ok_or_else(changed)?;
             let mut again = Given::default();
             text.stream(&mut |bytes| given.pass_on(&mut again, bytes, out))?;

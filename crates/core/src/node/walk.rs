@@ -22,7 +22,7 @@ const MAX_SYMLINKS: usize = 40;
 /// A directory, a file or a symlink, as a mount would show it: a folder, a group, a dataset or any view.
 ///
 /// Clones are cheap, and can be used from any thread. All nodes that come from one [`Runtime::open`] keep to one version
-/// of each file: see [`Consistency`]. In a forked child, every call that can fail does.
+/// of each file: see [`Consistency`]. In a forked child, every call that needs the file fails.
 #[derive(Clone)]
 pub struct Node(pub(super) Arc<ProcessLocal<Inner>>);
 
@@ -125,8 +125,11 @@ impl Node {
                 .ok_or_else(|| Error::new(ErrorKind::NotFound, ".. leads out of the file")),
             name if name.len() > MAX_NAME => Err(Error::quiet(ErrorKind::NameTooLong)),
             name if name.contains(&b'/') || name.contains(&0) => Err(Error::not_found()),
-            CONTROL if self.is_root() => self.real_child(CONTROL).or_else(|_| {
+            CONTROL if self.is_root() => self.real_child(CONTROL).or_else(|error| {
                 cancel::check()?;
+                if error.kind() == ErrorKind::Stale {
+                    return Err(error);
+                }
                 let control = self.0.tree.control.inside(&self.0.found.lock().0);
                 Ok(self.below(CONTROL, control).into())
             }),
@@ -147,6 +150,12 @@ impl Node {
             let version = scope.snapshot.map(Snapshot::links_version);
             let entry = directory.as_directory()?.lookup(scope, name)?;
             let mut child = Inner { known_size: measure(scope, &entry)?, ..self.below(name, entry) };
+            if child.known_size == Some(i64::MAX as u64) {
+                log::warn!(
+                    "{}: its size is past what Linux can express, and is cut to 2^63 - 1",
+                    lossy(name)
+                );
+            }
             child.found.get_mut().1 = version;
             child.volume = child.volume.or_else(|| self.0.volume.clone());
             Ok(child.into())
