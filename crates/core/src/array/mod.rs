@@ -27,7 +27,7 @@ pub use elements::{
     repeat, repeat_start, zeroed_elements,
 };
 pub use engine::Engine;
-pub use flat::{Cursor, Flat};
+pub use flat::{Cursor, Flat, MAX_FILE_SIZE};
 pub use indices::indices;
 pub use mapped::{Mapped, mapped, retyped, swapped};
 pub use memory::InMemory;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::describe::access_of;
 use super::walk::{Node, OpenContent};
-use crate::array::Cursor;
+use crate::array::{Cursor, MAX_FILE_SIZE};
 use crate::tree::{self, Entry, Provenance, Scope};
 use crate::view::{ByteSink, Format};
 use crate::volume::Pin;
@@ -19,8 +19,6 @@ use h5fs_store::source::Stamp;
 const READ_SIZE: u64 = 1 << 20;
 /// Looking for holes takes a list of all chunks, which does not pay for less than this.
 const MIN_SPARSE: u64 = 16 << 20;
-/// Larger files are cut to this size.
-const MAX_SIZE: u64 = i64::MAX as u64;
 
 /// A file that is ready to be read from start to end.
 ///
@@ -72,7 +70,9 @@ impl Node {
     /// The number of bytes in a file. For text, the first call takes a pass over the data.
     pub fn size(&self) -> Result<u64> {
         match self.0.get()?.known_size {
-            Some(MAX_SIZE) => Err(Error::new(ErrorKind::TooLarge, "its size is past what Linux can express")),
+            Some(MAX_FILE_SIZE) => {
+                Err(Error::new(ErrorKind::TooLarge, "its size is past what Linux can express"))
+            }
             known => known.map_or_else(|| Ok(self.opened()?.content.size()), Ok),
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, iter, vec};
 
-use crate::array::Cursor;
+use crate::array::{Cursor, MAX_FILE_SIZE};
 use crate::options::{self, Consistency, OpenOptions};
 use crate::runtime::Runtime;
 use crate::tree::{CONTROL, Control, Entry, FileKind, Listing, MAX_NAME, Scope, Style};
@@ -150,7 +150,7 @@ impl Node {
             let version = scope.snapshot.map(Snapshot::links_version);
             let entry = directory.as_directory()?.lookup(scope, name)?;
             let mut child = Inner { known_size: measure(scope, &entry)?, ..self.below(name, entry) };
-            if child.known_size == Some(i64::MAX as u64) {
+            if child.known_size == Some(MAX_FILE_SIZE) {
                 log::warn!(
                     "{}: its size is past what Linux can express, and is cut to 2^63 - 1",
                     lossy(name)

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::nodes::Vnode;
 use super::{Inode, Vfs};
+use crate::array::MAX_FILE_SIZE;
 use crate::tree::{Details, Entry, FileKind, Role, Scope};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -200,7 +201,7 @@ impl Vfs {
                 size => size,
             },
         };
-        if size == Some(i64::MAX as u64) {
+        if size == Some(MAX_FILE_SIZE) {
             let path = self.path(node.inode, None);
             log::warn!("{path}: its size is past what Linux can express, and is cut to 2^63 - 1");
         }

@@ -25,6 +25,8 @@ use h5fs_base::error::Result;
 use h5fs_base::geometry::{Grid, Windows, cover, element_count};
 use h5fs_base::sync::Mutex;
 
+/// The largest size that Linux can express. A larger file is cut to it.
+pub const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 /// The usual size of a window: large enough that handing it to a thread costs little, small enough that a
 /// reader soon has the first.
 const WINDOW: u64 = 4 << 20;
@@ -77,7 +79,7 @@ impl Flat {
     /// any path, reads need a new `Flat`.
     pub fn new(array: Arc<dyn Array>, engine: &Arc<Engine>) -> Self {
         let element = array.datatype().size as u64;
-        let size = element_count(array.shape()).saturating_mul(element).min(i64::MAX as u64);
+        let size = element_count(array.shape()).saturating_mul(element).min(MAX_FILE_SIZE);
         let tiling = array.tiling();
         let band = Windows::new(array.shape(), &tiling, 1, u64::MAX).around(0).end.saturating_mul(element);
         Self(Arc::new(Inner {
@@ -92,7 +94,7 @@ impl Flat {
         }))
     }
 
-    /// Clamped to `i64::MAX`.
+    /// Clamped to [`MAX_FILE_SIZE`].
     pub fn size(&self) -> u64 {
         self.0.size
     }
